@@ -1,0 +1,1 @@
+"""Reference problems and benchmarks for `geodesics`."""

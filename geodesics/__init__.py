@@ -1,0 +1,51 @@
+"""Representation geodesics: the paths of features through a Leaky ResNet of least weight norm."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from geodesics._activations import Softplus as Softplus
+    from geodesics._certificate import Certificate as Certificate
+    from geodesics._direct.method import Direct as Direct
+    from geodesics._figures import plot_overview as plot_overview
+    from geodesics._geodesic import Geodesic as Geodesic
+    from geodesics._history import History as History
+    from geodesics._models import FiniteLeakyResNet as FiniteLeakyResNet
+    from geodesics._models import LeakyResNet as LeakyResNet
+    from geodesics._outcome import Outcome as Outcome
+    from geodesics._outcome import SolveError as SolveError
+    from geodesics._problem import Problem as Problem
+    from geodesics._solve import solve as solve
+    from geodesics._storage import load as load
+    from geodesics._weights import WeightPath as WeightPath
+
+__version__ = "0.1.0"
+
+# Names load on first use, so that a command can configure JAX before it is imported.
+_MODULES = {
+    "Certificate": "_certificate",
+    "Direct": "_direct.method",
+    "FiniteLeakyResNet": "_models",
+    "Geodesic": "_geodesic",
+    "History": "_history",
+    "LeakyResNet": "_models",
+    "Outcome": "_outcome",
+    "Problem": "_problem",
+    "Softplus": "_activations",
+    "SolveError": "_outcome",
+    "WeightPath": "_weights",
+    "load": "_storage",
+    "plot_overview": "_figures",
+    "solve": "_solve",
+}
+__all__ = list(_MODULES)  # pyright: ignore[reportUnsupportedDunderAll]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*_MODULES, "__version__"]

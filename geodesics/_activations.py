@@ -1,0 +1,118 @@
+"""Activations, as modules that carry their name."""
+
+import math
+from collections.abc import Callable
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float
+
+Activation = Callable[[Array], Array]
+
+
+@jax.custom_jvp
+def _softplus(z: Array) -> Array:
+    # log(1 + e) = 2 artanh(e / (2 + e)). The series vectorises; XLA's float64 logarithm does not.
+    e = jnp.exp(-jnp.abs(z))
+    u = e / (2 + e)
+    series = jnp.zeros_like(u)
+    for k in reversed(range(math.ceil(-math.log(jnp.finfo(u.dtype).eps, 9)))):
+        series = series * (u * u) + 2 / (2 * k + 1)
+    return jnp.maximum(z, 0) + u * series
+
+
+_softplus.defjvps(lambda tangent, _, z: tangent * jax.nn.sigmoid(z))
+
+
+class Softplus(eqx.Module):
+    """softplus(sharpness·z) / sharpness, which tends to ReLU as the sharpness grows."""
+
+    sharpness: float = eqx.field(static=True, default=1.0, converter=float)
+
+    def __check_init__(self) -> None:
+        if not 0 < self.sharpness < math.inf:
+            raise ValueError(f"sharpness must be positive and finite, not {self.sharpness}.")
+
+    def __call__(self, z: Array) -> Array:
+        return _softplus(self.sharpness * z) / self.sharpness
+
+
+class ReLU(eqx.Module):
+    def __call__(self, z: Array) -> Array:
+        return jax.nn.relu(z)
+
+
+class SmoothedReLU(eqx.Module):
+    """ReLU, with the kink replaced on [−width, width] by a quartic that joins it twice smoothly."""
+
+    width: Float[Array, ""]
+
+    def __call__(self, z: Array) -> Array:
+        return _smoothed_relu(z, self.width)
+
+
+@jax.custom_jvp
+def _smoothed_relu(z: Array, width: Array) -> Array:
+    inside = jnp.maximum(1 - jnp.abs(z) * (1 / width), 0)
+    return jnp.maximum(z, 0) + width / 16 * inside**3 * (4 - inside)
+
+
+def _smoothed_relu_jvp(tangent: Array, _: Array, z: Array, width: Array) -> Array:
+    u = jnp.clip(z * (1 / width), -1, 1)
+    return tangent * (0.5 + u * (0.75 - 0.25 * u * u))
+
+
+_smoothed_relu.defjvps(_smoothed_relu_jvp, None)
+
+
+class Tanh(eqx.Module):
+    def __call__(self, z: Array) -> Array:
+        return jnp.tanh(z)
+
+
+class Identity(eqx.Module):
+    def __call__(self, z: Array) -> Array:
+        return z
+
+
+class Entrywise(eqx.Module):
+    """A user's function, held static so that whatever contains it has only arrays as leaves."""
+
+    function: Activation = eqx.field(static=True)
+
+    def __call__(self, z: Array) -> Array:
+        return self.function(z)
+
+
+NAMED: dict[str, type] = {"relu": ReLU, "softplus": Softplus, "tanh": Tanh, "identity": Identity}
+
+
+def as_activation(activation: str | Activation) -> Activation:
+    if isinstance(activation, eqx.Module) and callable(activation):
+        return activation
+    if activation is jax.nn.relu:
+        return ReLU()
+    if callable(activation):
+        return Entrywise(activation)
+    if isinstance(activation, str) and activation.lower() in NAMED:
+        return NAMED[activation.lower()]()
+    raise ValueError(
+        f"Unknown activation {activation!r}. Use one of {', '.join(NAMED)}, or pass a function."
+    )
+
+
+def describe(activation: Activation) -> str:
+    if isinstance(activation, Softplus):
+        return f"softplus({activation.sharpness:g})"
+    if isinstance(activation, Entrywise):
+        activation = activation.function
+    return getattr(activation, "__name__", type(activation).__name__.lower())
+
+
+def smoothed(activation: Activation, width: ArrayLike) -> Activation:
+    """What the search differentiates: ReLU with its kink rounded, and anything else as it is."""
+    if not isinstance(activation, ReLU):
+        return activation
+    # A width of zero, which may be traced, gives ReLU itself to within 1e-30.
+    return SmoothedReLU(jnp.maximum(width, 1e-30))

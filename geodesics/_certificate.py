@@ -1,0 +1,176 @@
+"""Check a path from its weights alone, with an integrator that the search never saw."""
+
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from bvpax import lobatto_rule
+from jax import lax
+from jaxtyping import Array, ArrayLike, Bool, Float
+
+from geodesics import _dynamics as dynamics
+from geodesics._activations import Activation, ReLU, smoothed
+from geodesics._integrate import Accuracy, Interval, State
+from geodesics._problem import Problem
+from geodesics._weights import WeightPath, evaluate_polynomial
+
+# The certificate integrates twice, and adds the difference to every figure. The first run is
+# this much looser, so the difference overstates the second run's error.
+_LOOSER = 10.0
+
+
+class Certificate(eqx.Module):
+    """How far a path is from a geodesic. Each error includes that of the integration behind it.
+
+    Attributes:
+        stationarity: ‖W − D·B σ(A)ᵀ‖ / max(‖W‖, 1), with norms in L²(0, 1).
+        drift: (max − min over p of −2H/D) / max(1, |2H/D|).
+        objective_error: |J − J on the mesh| / J.
+        tol: what all three must meet for the path to be certified.
+        hamiltonian_range: the least and greatest H along the path.
+        smoothing: for ReLU, the half-width of the rounded kink that stationarity, drift and H
+            refer to. Zero for other activations.
+    """
+
+    stationarity: Float[Array, ""]
+    drift: Float[Array, ""]
+    objective_error: Float[Array, ""]
+    tol: Float[Array, ""]
+    hamiltonian_range: Float[Array, " 2"]
+    smoothing: Float[Array, ""]
+
+    @property
+    def worst(self) -> Float[Array, ""]:
+        return jnp.maximum(jnp.maximum(self.stationarity, self.drift), self.objective_error)
+
+    @property
+    def passed(self) -> Bool[Array, ""]:
+        return self.worst <= self.tol
+
+
+class Trajectory(NamedTuple):
+    """A and B at the ends of each interval from which they can be integrated stably."""
+
+    states: Float[Array, "intervals w n"]  # at the left end
+    momenta: Float[Array, "intervals w n"]  # at the right end
+    final: State
+
+
+class Verified(NamedTuple):
+    objective: Float[Array, ""]
+    hamiltonian: Float[Array, ""]
+    certificate: Certificate
+    trajectory: Trajectory
+
+    @classmethod
+    def blank(cls, problem: Problem, intervals: int) -> "Verified":
+        nan, start = jnp.full((), jnp.nan, problem.dtype), problem.initial_state()
+        nodes = jnp.zeros((intervals, *start.shape), problem.dtype)
+        certificate = Certificate(nan, nan, nan, nan, jnp.stack([nan, nan]), nan)
+        return cls(nan, nan, certificate, Trajectory(nodes, nodes, start))
+
+
+class _Measurements(NamedTuple):
+    objective: Float[Array, ""]
+    residuals: Float[Array, "intervals points w columns"]  # weighted, so as to have the L² norm
+    hamiltonians: Float[Array, "intervals points"]
+    mean_hamiltonian: Float[Array, ""]
+
+
+def accuracy_for(problem: Problem, error: ArrayLike) -> Accuracy:
+    """Tolerances that resolve a stationarity of about `error`, as far as the dtype allows."""
+    floor, ceiling = (1e-14, 1e-8) if problem.dtype == jnp.float64 else (3e-7, 1e-6)
+    error = jnp.nan_to_num(jnp.asarray(error, problem.dtype), nan=1.0)
+    states = jnp.clip(3e-3 * error / problem.amplification(), floor, ceiling)
+    momenta = jnp.clip(3e-4 * error, floor, 1e-4)
+    return Accuracy(states, momenta, jnp.asarray(2, problem.dtype))
+
+
+def sample_points(weights: WeightPath) -> tuple[Float[Array, " points"], Float[Array, " points"]]:
+    """A quadrature rule that includes both ends, and avoids the points where the search looks."""
+    points, shares = lobatto_rule(weights.coefficients.shape[1] + 3)
+    return jnp.asarray(points, weights.lengths.dtype), jnp.asarray(shares, weights.lengths.dtype)
+
+
+def _measure(
+    problem: Problem, weights: WeightPath, activation: Activation, accuracy: Accuracy
+) -> tuple[Trajectory, _Measurements]:
+    mesh, depth, bias = weights.mesh, problem.depth, problem.bias
+    points, shares = sample_points(weights)
+
+    def interval(i: Array) -> Interval:
+        return Interval.of(weights, i, depth, activation, accuracy)
+
+    def at_point(A: State, B: State, W: Array) -> tuple[Array, Array, Array]:
+        return (
+            W - dynamics.optimal_weights(A, B, depth, activation, bias),
+            dynamics.hamiltonian(A, B, depth, activation, bias),
+            # Equal to H on a geodesic, and far steadier near one, as it is linear in B.
+            dynamics.control_hamiltonian(A, B, W, depth, activation),
+        )
+
+    def backward(i: Array, B: State) -> tuple[State, tuple]:
+        As, Bs = interval(i).sample(states[i], B, points)
+        Ws = evaluate_polynomial(weights.coefficients[i], points)
+        residuals, H, steady = jax.vmap(at_point)(As, Bs, Ws)
+        dp = mesh.lengths[i] * shares
+        return Bs[0], (B, residuals * jnp.sqrt(dp)[:, None, None], H, jnp.sum(dp * steady))
+
+    final, states = mesh.scan(lambda i, A: (interval(i).forward(A), A), problem.initial_state())
+    _, (momenta, residuals, H, steady) = mesh.scan(
+        backward, problem.final_momentum(final), reverse=True
+    )
+    objective = problem.objective(final, weights.squared_norm())
+    H = jnp.where(mesh.active[:, None], H, H[0, 0])
+    return Trajectory(states, momenta, final), _Measurements(objective, residuals, H, steady.sum())
+
+
+def verify(
+    problem: Problem,
+    weights: WeightPath,
+    mesh_objective: Array,
+    smoothing: Array,
+    expected_error: Array,
+    tol: Array,
+) -> Verified:
+    """Integrate A forward and B backward under `weights`, and measure how stationary they are.
+
+    `expected_error` only saves steps on a path that is known to be rough: a wrong guess shows up
+    as integration error, which counts against the path.
+    """
+    tight = accuracy_for(problem, jnp.maximum(expected_error, tol))
+    runs = [(smoothing, tight)]
+    if isinstance(problem.activation, ReLU):
+        runs.append((0 * smoothing, accuracy_for(problem, 1.0)))
+    # The runs of a pair differ in their least number of steps too, so they cannot agree by default.
+    runs = [
+        (width, run)
+        for width, fine in runs
+        for run in (Accuracy(_LOOSER * fine.states, _LOOSER * fine.momenta, 1.0), fine)
+    ]
+    stacked = jax.tree.map(lambda *leaves: jnp.array(leaves, problem.dtype), *runs)
+
+    def run(_: Trajectory, setting: tuple[Array, Accuracy]) -> tuple[Trajectory, _Measurements]:
+        return _measure(problem, weights, smoothed(problem.activation, setting[0]), setting[1])
+
+    blank = Verified.blank(problem, len(weights.lengths)).trajectory
+    trajectory, measured = lax.scan(run, blank, stacked)
+
+    # The first pair is of the smoothing, and the last of the network itself.
+    rough_J, J = measured.objective[-2:]
+    rough_residuals, residuals = measured.residuals[:2]
+    rough_H, H = measured.hamiltonians[:2]
+    mean_H = measured.mean_hamiltonian[1]
+    H_error = jnp.abs(H - rough_H)
+    H_range = jnp.stack([jnp.min(H - H_error), jnp.max(H + H_error)])
+    residual = jnp.linalg.norm(residuals) + jnp.linalg.norm(residuals - rough_residuals)
+    J_error = jnp.abs(J - mesh_objective) + jnp.abs(J - rough_J)
+    errors = (
+        residual / jnp.maximum(jnp.sqrt(weights.squared_norm()), 1),
+        (H_range[1] - H_range[0]) / jnp.maximum(problem.depth / 2, jnp.abs(mean_H)),
+        J_error / jnp.maximum(J, jnp.finfo(J.dtype).tiny),
+    )
+    stationarity, drift, objective_error = (jnp.where(jnp.isnan(e), jnp.inf, e) for e in errors)
+    certificate = Certificate(stationarity, drift, objective_error, tol, H_range, smoothing)
+    return Verified(J, mean_H, certificate, trajectory)

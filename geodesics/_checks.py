@@ -1,0 +1,184 @@
+"""Turn users' arguments into arrays, or say what is wrong with them."""
+
+import operator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import psutil
+from jax.typing import DTypeLike
+from jaxtyping import Array, ArrayLike, Bool, Float
+
+from geodesics._activations import Activation
+from geodesics._control import is_traced
+
+_DEFAULT_TOLERANCE = {"float32": 1e-2, "float64": 1e-6}
+# Rounding in A_1 reaches the certificate magnified by 1/λ, so no solve gets near eps.
+_SMALLEST_TOLERANCE = {"float32": 1e-5, "float64": 1e-12}
+
+
+def _numbers(name: str, values: Any) -> Array:
+    if is_traced(values):
+        return jnp.asarray(values)
+    try:
+        array = np.asarray(values)
+        array = np.array(array.tolist()) if array.dtype == object else array
+    except ValueError as error:
+        raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
+    if array.dtype.kind not in "biuf" and array.dtype != jnp.bfloat16:
+        raise ValueError(
+            f"{name} must hold real numbers, not {array.dtype.name}. Encode text and classes as "
+            "numbers first; the command line does that for a table."
+        )
+    return jnp.asarray(array)
+
+
+def _require_finite(name: str, array: Array) -> None:
+    if not is_traced(array) and len(bad := np.argwhere(~np.isfinite(array))):
+        raise ValueError(
+            f"{name} has {len(bad)} NaN or infinite values in {array.dtype}, the first at index "
+            f"{bad[0].tolist()}. Drop those rows or fill them in."
+        )
+
+
+def _table(name: str, values: Any) -> Array:
+    array = _numbers(name, values)
+    if array.ndim not in (1, 2):
+        raise ValueError(
+            f"{name} must have shape (samples, columns), not {array.shape}. Flatten each sample."
+        )
+    if array.size == 0:
+        missing = "rows" if len(array) == 0 else "columns"
+        raise ValueError(f"{name} has no {missing}: its shape is {array.shape}. Pass some data.")
+    _require_finite(name, array)
+    return array.reshape(len(array), -1)
+
+
+def are_probabilities(rows: Float[Array, "n classes"]) -> Bool[Array, ""]:
+    return jnp.all(rows >= 0) & jnp.all(jnp.abs(rows.sum(axis=1) - 1) < 1e-4)
+
+
+def _class_probabilities(targets: Array, dtype: DTypeLike) -> Array:
+    if targets.shape[1] > 1:
+        if not is_traced(targets) and not are_probabilities(targets):
+            raise ValueError(
+                "For cross_entropy, each row of targets must be non-negative and sum to 1. "
+                "Pass probabilities, or one integer label for each sample."
+            )
+        return targets
+    if is_traced(targets):
+        raise ValueError(
+            "The number of classes cannot be read from traced labels. "
+            "Pass jax.nn.one_hot(labels, classes) as the targets."
+        )
+    labels = np.asarray(targets[:, 0], dtype=float)
+    if np.any(labels < 0) or np.any(labels % 1):
+        raise ValueError(
+            "For cross_entropy, labels must be whole numbers from 0 up. Encode them with "
+            "numpy.unique(labels, return_inverse=True), or use loss='mse' for real values."
+        )
+    if labels.max() > max(len(labels), 1000):
+        raise ValueError(
+            f"The largest label is {labels.max():.0f}, with only {len(labels)} samples. Number the "
+            "classes from 0 with numpy.unique(labels, return_inverse=True)."
+        )
+    return jax.nn.one_hot(labels.astype(int), max(int(labels.max()) + 1, 2), dtype=dtype)
+
+
+def data(
+    inputs: Any, targets: Any, classify: bool
+) -> tuple[Float[Array, "n d_in"], Float[Array, "n d_out"]]:
+    inputs, targets = _table("inputs", inputs), _table("targets", targets)
+    if len(inputs) != len(targets):
+        raise ValueError(
+            f"inputs has {len(inputs)} rows but targets has {len(targets)}. "
+            "Give both one row for each sample."
+        )
+    dtype = jnp.result_type(inputs.dtype, *([] if classify else [targets.dtype]), float)
+    if dtype.name not in _DEFAULT_TOLERANCE:
+        raise ValueError(f"{dtype} is too coarse to solve in. Cast the data to float32 or float64.")
+    if classify:
+        targets = _class_probabilities(targets, dtype)
+    return inputs.astype(dtype), targets.astype(dtype)
+
+
+def sample_weights(weights: Any, samples: int, dtype: DTypeLike) -> Float[Array, " n"]:
+    if weights is None:
+        return jnp.ones(samples, dtype)
+    array = _numbers("sample_weights", weights).astype(dtype)
+    if array.shape != (samples,):
+        raise ValueError(
+            f"sample_weights has shape {array.shape}, but there are {samples} samples. "
+            "Give one weight for each."
+        )
+    _require_finite("sample_weights", array)
+    if not is_traced(array) and (array.min() < 0 or array.max() == 0):
+        raise ValueError("sample_weights must be non-negative, and at least one must be positive.")
+    return array
+
+
+def width(requested: int | None, d_in: int, d_out: int) -> int:
+    least = max(d_in, d_out)
+    if requested is not None and operator.index(requested) < least:
+        raise ValueError(
+            f"width {requested} is below the data's, which has {d_in} inputs and {d_out} outputs. "
+            f"Use a width of at least {least}."
+        )
+    return least if requested is None else operator.index(requested)
+
+
+def positive(name: str, value: ArrayLike, dtype: DTypeLike) -> Float[Array, ""]:
+    array = _numbers(name, value).astype(dtype)
+    if array.ndim:
+        raise ValueError(f"{name} must be one number. To try several, map `solve` with `vmap`.")
+    if not is_traced(array) and not 0 < array < jnp.inf:
+        raise ValueError(
+            f"{name} must be positive and finite in {array.dtype}, not {value}. "
+            "Pass a number above zero, or leave it out for the default."
+        )
+    return array
+
+
+def entrywise(activation: Activation, dtype: DTypeLike) -> None:
+    """The solvers lay samples out as they like, so a function that mixes entries would mislead."""
+    grid = jnp.array([[-1.5, -0.25, 0.5], [0.75, 1.25, 2.0]], dtype)
+    whole = activation(grid)
+    fits = jnp.shape(whole) == grid.shape and jnp.result_type(whole) == grid.dtype
+    if fits and not is_traced(whole):
+        apart = jnp.stack([activation(entry) for entry in grid.reshape(-1, 1, 1)])
+        fits = np.allclose(np.ravel(whole), np.ravel(apart), rtol=1e-4, atol=1e-6, equal_nan=True)
+    if not fits:
+        raise ValueError(
+            "activation must act on each entry alone, and keep the shape and dtype of its argument."
+        )
+
+
+def fits_in_memory(needed: int, data: Array) -> None:
+    """Refuse a solve that would exhaust the memory of the device that holds the data."""
+    stats = next(iter(data.devices())).memory_stats() or {}
+    available = stats.get("bytes_limit") or psutil.virtual_memory().total
+    if needed > available:
+        raise MemoryError(
+            f"This solve needs about {needed / 1e9:,.0f} GB, and the device has "
+            f"{available / 1e9:,.0f} GB. Lower the width, the depth or the number of samples, or "
+            "use float32."
+        )
+
+
+def tolerance(tol: float | None, dtype: jnp.dtype) -> float:
+    if tol is None:
+        return _DEFAULT_TOLERANCE[dtype.name]
+    if not 0 < tol < 1:
+        raise ValueError(f"tol must lie between 0 and 1, not {tol}.")
+    if tol < (least := _SMALLEST_TOLERANCE[dtype.name]):
+        advice = ""
+        if dtype == jnp.float32:
+            advice = (
+                ", or solve in float64: set JAX_ENABLE_X64=1 and pass float64 arrays "
+                "(--dtype float64 on the command line)"
+            )
+        raise ValueError(
+            f"A tolerance of {tol:g} is beyond {dtype}. Use a tol of at least {least:g}{advice}."
+        )
+    return float(tol)

@@ -1,0 +1,122 @@
+"""Where each attempt starts, and the continuation that takes it to the problem."""
+
+import enum
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Int
+
+from geodesics._activations import ReLU
+from geodesics._control import select
+from geodesics._direct.discrete import Path
+from geodesics._direct.moves import constant_start
+from geodesics._direct.plan import Level
+from geodesics._direct.stage import Setting
+from geodesics._direct.state import Attempt, Search, choose
+from geodesics._models import LeakyResNet
+from geodesics._problem import Problem
+
+_DEPTH_RATIO = 1.35  # from one stage to the next
+_DECAY_RATIO = 4.0
+# ReLU's smoothing, relative to the data's scale, at the first and last stage of a continuation.
+_FIRST_SMOOTHING, _LAST_SMOOTHING = 0.1, 0.03
+
+# Fresh starts cycle through these. Depth 3 suits most tasks. A weak signal dies there, because the
+# leak passes it on for free, so the next ones start deeper and with less weight decay.
+_RECIPES = np.array(
+    [  # depth, share of the weight decay, noise
+        (3.0, 1.0, 0.1),
+        (6.0, 0.03, 0.3),
+        (3.0, 0.01, 0.6),
+        (10.0, 0.1, 0.3),
+        (1.5, 1.0, 0.5),
+        (5.0, 1.0, 0.5),
+        (3.0, 1.0, 1.0),
+        (6.0, 0.25, 1.0),
+    ]
+)
+_RESCUES = 4  # fresh starts that are made, whatever they cost, before collapse is accepted
+
+
+class Move(enum.IntEnum):
+    FRESH = 0
+    PRUNE = 1
+    ZERO = 2
+    SETTLE = 3
+
+
+def data_scale(problem: Problem) -> Array:
+    """The smaller of the inputs' and the outputs' root mean squares, ignoring a zero."""
+    outputs = problem.targets if problem.loss == "mse" else jnp.ones_like(problem.targets)
+    squares = jnp.stack([jnp.mean(problem.shares @ data**2) for data in (problem.inputs, outputs)])
+    least = jnp.min(jnp.where(squares > 0, squares, jnp.inf))
+    return jnp.where(jnp.isfinite(least), jnp.sqrt(least), 1)
+
+
+def final_setting(problem: Problem) -> Setting:
+    smoothing = _LAST_SMOOTHING * data_scale(problem) * isinstance(problem.activation, ReLU)
+    return Setting(problem.depth, problem.weight_decay, smoothing)
+
+
+def attempt_from(problem: Problem, number: Array, start: Setting) -> Attempt:
+    end = final_setting(problem)
+    stages = jnp.maximum(
+        jnp.abs(jnp.log(end.depth / start.depth)) / math.log(_DEPTH_RATIO),
+        jnp.abs(jnp.log(end.weight_decay / start.weight_decay)) / math.log(_DECAY_RATIO),
+    )
+    stages = jnp.maximum(jnp.ceil(stages), start.smoothing > end.smoothing)
+    return Attempt(number, start, stages.astype(jnp.int32), jnp.int32(0))
+
+
+def setting_of(problem: Problem, attempt: Attempt) -> Setting:
+    """Geometric steps from the attempt's start to the problem."""
+    left = jnp.maximum(attempt.stages - attempt.index, 0) / jnp.maximum(attempt.stages, 1)
+
+    def between(start: Array, end: Array) -> Array:
+        return end * jnp.where(end > 0, start / end, 1) ** left.astype(end.dtype)
+
+    return jax.tree.map(between, attempt.start, final_setting(problem))
+
+
+def fresh_start(
+    problem: Problem, level: Level, fresh: Array, zero: Array, key: Array
+) -> tuple[Setting, Path]:
+    """Start number `fresh` or, if `zero`, no weights at all at the problem's own setting."""
+    depth, share, noise = jnp.asarray(_RECIPES, problem.dtype)[fresh % len(_RECIPES)]
+    end = final_setting(problem)
+    start = Setting(
+        jnp.minimum(depth, end.depth),
+        share * end.weight_decay,
+        end.smoothing * _FIRST_SMOOTHING / _LAST_SMOOTHING,
+    )
+    start, gain = select(zero, end, start), (~zero).astype(problem.dtype)
+    key = jax.random.fold_in(key, fresh)
+    return start, constant_start(
+        start.apply(problem), level.scheme, level.capacity, gain, noise, key
+    )
+
+
+def warm_start(problem: Problem, level: Level, model: LeakyResNet) -> tuple[Setting, Path]:
+    """A model's weights, at the model's depth."""
+    start = final_setting(problem)._replace(depth=jnp.asarray(model.depth, problem.dtype))
+    weights = jax.tree.map(lambda array: array.astype(problem.dtype), model.weights)
+    given = Path.from_coefficients(weights.mesh, weights.coefficients / start.depth)
+    wanted = jnp.maximum(start.depth * given.mesh.lengths / level.scheme.longest_step, 1)
+    return start, given.onto(given.mesh.equidistribute(wanted, level.capacity), level.scheme.degree)
+
+
+def next_move(search: Search) -> Int[Array, ""]:
+    agenda, best, problem = search.agenda, search.best, search.problem
+    cheap = search.work < jnp.minimum(agenda.cheap_work, search.budget / 2)
+    rescue = (best.collapsed | ~jnp.isfinite(best.score)) & (agenda.fresh < _RESCUES)
+    # A shallow network has no barrier between ranks, and descent alone drops a direction.
+    prune = ~agenda.pruned & (best.rank > 0) & (problem.depth > 3) & ~search.exhausted
+    zero = ~agenda.zeroed & ~best.collapsed & (best.score > problem.constant_cost() / 2)
+    return choose(
+        (rescue | (cheap & (agenda.fresh < agenda.wanted)), Move.FRESH),
+        (prune, Move.PRUNE),
+        (zero, Move.ZERO),
+        otherwise=Move.SETTLE,
+    )

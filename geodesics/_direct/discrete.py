@@ -1,0 +1,117 @@
+"""The objective on a mesh, with its gradient from one forward and one backward pass.
+
+The variables are the coefficients of U in a basis that is orthonormal in L²(0, 1), and the value
+is J/(λD). The penalty is then ‖v‖²/2, and the gradient is the residual U − B σ(A)ᵀ.
+"""
+
+import equinox as eqx
+import jax.numpy as jnp
+from bvpax import Mesh
+from jax import lax
+from jaxtyping import Array, Float
+
+from geodesics._direct.schemes import Coefficients, Scheme, State
+from geodesics._problem import Problem
+from geodesics._weights import WeightPath
+
+Variables = Float[Array, "capacity terms w columns"]
+Nodes = Float[Array, "capacity w n"]  # at each interval's left end
+
+
+def per_interval(values: Float[Array, " capacity"]) -> Float[Array, "capacity 1 1 1"]:
+    return values[:, None, None, None]
+
+
+class Path(eqx.Module):
+    """A mesh and the variables on it, which are zero on the unused intervals."""
+
+    mesh: Mesh
+    variables: Variables
+
+    @classmethod
+    def from_coefficients(cls, mesh: Mesh, coefficients: Variables) -> "Path":
+        return cls(mesh, coefficients * per_interval(jnp.sqrt(mesh.lengths)))
+
+    @property
+    def degree(self) -> int:
+        return self.variables.shape[1] - 1
+
+    @property
+    def coefficients(self) -> Variables:
+        """Those of U in each interval's own coordinate."""
+        lengths = jnp.where(self.mesh.active, self.mesh.lengths, 1)
+        return self.variables * per_interval(lax.rsqrt(lengths))
+
+    def size(self, depth: Array) -> Float[Array, ""]:
+        """max(‖W‖, 1)/D, which turns the gradient's norm into the certificate's stationarity."""
+        return jnp.maximum(jnp.linalg.norm(self.variables), 1 / depth)
+
+    def weights(self, depth: Array) -> WeightPath:
+        return WeightPath(self.mesh.lengths, depth * self.coefficients)
+
+    def onto(self, mesh: Mesh, degree: int) -> "Path":
+        """The nearest path on another mesh."""
+        projection = self.mesh.projection(self.degree, mesh, degree)
+        return Path(mesh, jnp.tensordot(projection, self.variables, axes=2))
+
+    def bisected(self) -> "Path":
+        """The same weights, on a mesh with twice the intervals and capacity."""
+        whole = Mesh.uniform(1, 1, self.variables.dtype)
+        halves = whole.projection(self.degree, whole.bisected(), self.degree)[:, :, 0]
+        variables = jnp.einsum("hkl,ilwc->ihkwc", halves, self.variables)
+        return Path(self.mesh.bisected(), variables.reshape(-1, *variables.shape[2:]))
+
+    def resized(self, capacity: int, degree: int) -> "Path":
+        """The path in arrays of another size. Only lowering the degree changes the weights."""
+        extra = capacity - self.mesh.capacity
+        mesh = Mesh(jnp.pad(self.mesh.nodes, (0, extra), mode="edge"), self.mesh.count)
+        padding = ((0, extra), (0, max(degree - self.degree, 0)), (0, 0), (0, 0))
+        return Path(mesh, jnp.pad(self.variables[:, : degree + 1], padding))
+
+
+class Passes(eqx.Module):
+    """A forward pass along a path, from which any number of backward passes can follow."""
+
+    problem: Problem
+    scheme: Scheme
+    path: Path
+    final: State
+    states: Nodes
+    saved: Array
+
+    def __init__(self, problem: Problem, scheme: Scheme, path: Path) -> None:
+        self.problem, self.scheme, self.path = problem, scheme, path
+        coefficients, steps = path.coefficients, problem.depth * path.mesh.lengths
+
+        def cross(i: Array, A: State) -> tuple[State, tuple[State, Array]]:
+            end, saved = scheme.forward(A, coefficients[i], steps[i], problem.activation)
+            return end, (A, saved)
+
+        self.final, (self.states, self.saved) = path.mesh.scan(cross, problem.initial_state())
+
+    @property
+    def objective(self) -> Float[Array, ""]:
+        """J on the mesh."""
+        squared_norm = self.problem.depth**2 * jnp.sum(self.path.variables**2)
+        return self.problem.objective(self.final, squared_norm)
+
+    def state(self, node: Array) -> State:
+        """A at a node of the mesh, the last included."""
+        return jnp.where(node < self.path.mesh.count, self.states[node], self.final)
+
+    def backward(self, final: State) -> tuple[Nodes, Variables]:
+        """B at each interval's left end, and the variables of B σ(A)ᵀ."""
+        mesh, coefficients = self.path.mesh, self.path.coefficients
+        steps, activation = self.problem.depth * mesh.lengths, self.problem.activation
+
+        def cross(i: Array, B: State) -> tuple[State, tuple[State, Coefficients]]:
+            B, pull = self.scheme.backward(B, self.saved[i], coefficients[i], steps[i], activation)
+            return B, (B, pull)
+
+        _, (momenta, pull) = mesh.scan(cross, final, reverse=True)
+        return momenta, Path.from_coefficients(mesh, pull).variables
+
+    def value_and_gradient(self) -> tuple[Float[Array, ""], Variables]:
+        problem = self.problem
+        _, pull = self.backward(problem.final_momentum(self.final))
+        return self.objective / (problem.weight_decay * problem.depth), self.path.variables - pull

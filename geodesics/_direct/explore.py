@@ -1,0 +1,146 @@
+"""The coarse level: run a stage and, when it ends, judge it and set up the next."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from geodesics._activations import ReLU
+from geodesics._control import replace, select, when
+from geodesics._direct import attempts
+from geodesics._direct.attempts import Move
+from geodesics._direct.discrete import Path
+from geodesics._direct.moves import deepened, pruned
+from geodesics._direct.refinement import MeshErrors, demand, estimate_errors
+from geodesics._direct.stage import Setting, Stage
+from geodesics._direct.state import Agenda, Attempt, Candidate, Phase, Progress, Search, choose
+from geodesics._outcome import Reason
+
+# Gradients to reach: on the way, when comparing attempts, and before polishing.
+_ROUGH, _COMPARABLE, _SETTLED = 3e-2, 3e-3, 1e-3
+_STAGE_EVALUATIONS = 200
+_CONTENDER = 1.01  # an attempt within this factor of the best gets a finer stage
+_SHARPENING = 0.6
+_RELU_RESOLUTION = 3e-4  # sharpening ends when it gains less than this share of J
+
+
+def explore(search: Search, evaluations: Array) -> Search:
+    stage = search.coarse.run(search.problem, evaluations, search.stage_key())
+    search = replace(search, coarse=stage)
+    return when(stage.finished, _review, search)
+
+
+def begin(search: Search, setting: Setting, path: Path) -> Stage:
+    """The stage that `search.attempt` or the settling calls for."""
+    level, attempt = search.plan.coarse, search.attempt
+    settling, refining = search.phase == Phase.SETTLE, attempt.index > attempt.stages
+    target = jnp.where(settling, _SETTLED, jnp.where(refining, _COMPARABLE, _ROUGH))
+    work = jnp.where(
+        settling, search.budget - search.work, search.budget / (2 * attempt.stages + 8)
+    )
+    # A smooth problem no longer changes, so long stages keep the optimiser's memory.
+    long = (settling | refining) & (not isinstance(search.problem.activation, ReLU))
+    most = jnp.where(long, 4 * _STAGE_EVALUATIONS, _STAGE_EVALUATIONS)
+    limit = search.affordable(level, path.mesh.count, jnp.where(search.stopping, 0, work), most)
+    return Stage.begin(level.scheme, setting, path, level.pairs, limit, target)
+
+
+def _review(search: Search) -> Search:
+    stage, attempt, old = search.coarse, search.attempt, search.best
+    errors = estimate_errors(stage.setting.apply(search.problem), stage.scheme, stage.path)
+    candidate = search.judged(stage, errors)
+    settling = search.phase == Phase.SETTLE
+    arrived = attempt.index >= attempt.stages
+    better = arrived & jnp.where(settling, candidate.succeeds(old), candidate.score < old.score)
+    unpruned = better & (candidate.rank != old.rank)
+    search = replace(
+        search.after_stage(stage, search.plan.coarse),
+        best=select(better, candidate, old),
+        agenda=search.agenda._replace(pruned=search.agenda.pruned & ~unpruned),
+    )
+
+    contender = (attempt.index == attempt.stages) & (candidate.score < _CONTENDER * old.score)
+    going_on = settling | ~arrived | contender
+    following = select(going_on, _continued(search, errors, candidate), _restarted(search))
+    # A first attempt that is stopped on the way still jumps to the problem's depth.
+    stopped = search.stopping & (arrived | (attempt.number > 0))
+    search = replace(
+        search,
+        phase=choose((stopped, Phase.CERTIFY), otherwise=following.phase),
+        reason=jnp.where(search.stopping, search.reason, following.reason),
+        attempt=following.attempt,
+        agenda=following.agenda,
+        progress=following.progress,
+    )
+    return replace(search, coarse=begin(search, following.setting, following.path))
+
+
+class _Next(NamedTuple):
+    setting: Setting
+    path: Path
+    phase: Array
+    reason: Array
+    attempt: Attempt
+    agenda: Agenda
+    progress: Progress
+
+
+def _continued(search: Search, errors: MeshErrors, candidate: Candidate) -> _Next:
+    """The next stage of the same path, on a new mesh."""
+    problem, stage, attempt = search.problem, search.coarse, search.attempt
+    settling = search.phase == Phase.SETTLE
+    arrived = attempt.index >= attempt.stages
+    attempt = attempt._replace(index=jnp.where(search.stopping, attempt.stages, attempt.index + 1))
+    sharper = stage.setting._replace(smoothing=_SHARPENING * stage.setting.smoothing)
+    setting = select(settling, sharper, attempts.setting_of(problem, attempt))
+
+    path = deepened(stage.setting.apply(problem), stage.scheme, stage.path, setting.depth)
+    # There is no use in a mesh that is much more accurate than the optimiser.
+    tol = jnp.clip(0.1 * jnp.nan_to_num(stage.gradient), jnp.where(arrived, 0.005, 0.03), 0.1)
+    wanted = demand(errors, path.mesh, stage.scheme, setting.depth, tol, 0.3 * tol)
+    path = path.onto(path.mesh.equidistribute(wanted, path.mesh.capacity), path.degree)
+
+    unchanged = search.phase, search.reason, search.progress
+    phase, reason, progress = select(settling, _settled(search, candidate), unchanged)
+    return _Next(setting, path, phase, reason, attempt, search.agenda, progress)
+
+
+def _settled(search: Search, candidate: Candidate) -> tuple[Array, Array, Progress]:
+    """Whether to settle further, polish, or certify what there is, and why."""
+    stage = search.coarse
+    if isinstance(search.problem.activation, ReLU):
+        progress = search.progress.after(
+            candidate.score, search.progress.gradient, _RELU_RESOLUTION
+        )
+        over = progress.idle >= 3
+        reason = choose((over, Reason.KINK), otherwise=Reason.BUDGET)
+    else:
+        progress = search.progress.after(candidate.score, stage.gradient, search.resolution)
+        over = stage.converged | stage.descent.stuck | (progress.idle >= 2)
+        reason = choose((over & ~search.exhausted, Reason.STALLED), otherwise=Reason.BUDGET)
+    phase = choose(
+        (search.exhausted, Phase.CERTIFY),
+        (over, Phase.PROMOTE if search.plan.fine else Phase.CERTIFY),
+        otherwise=Phase.SETTLE,
+    )
+    return phase, reason, progress
+
+
+def _restarted(search: Search) -> _Next:
+    """The first stage of another attempt or, if none is left, of settling the best."""
+    problem, level, agenda = search.problem, search.plan.coarse, search.agenda
+    move = attempts.next_move(search)
+    fresh, prune, zero, settle = (move == int(kind) for kind in Move)
+    start, path = attempts.fresh_start(problem, level, agenda.fresh, ~fresh, search.key)
+    best = level.fit(search.best.path)
+    return _Next(
+        setting=start,
+        path=select(settle, best, select(prune, pruned(best, search.best.rank), path)),
+        phase=choose((settle, Phase.SETTLE), otherwise=Phase.EXPLORE),
+        reason=search.reason,
+        attempt=attempts.attempt_from(problem, search.attempt.number + 1, start),
+        agenda=agenda._replace(
+            fresh=agenda.fresh + fresh, pruned=agenda.pruned | prune, zeroed=agenda.zeroed | zero
+        ),
+        progress=search.progress,
+    )

@@ -1,0 +1,236 @@
+"""The direct method as three pure functions: `init`, `advance` and `finish`."""
+
+import dataclasses
+import math
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from bvpax import Mesh
+from jaxtyping import Array, ArrayLike, PRNGKeyArray
+
+from geodesics._certificate import Verified
+from geodesics._collapse import is_collapsed, live_directions
+from geodesics._control import full_precision, replace, when
+from geodesics._direct import attempts, explore, polish
+from geodesics._direct.discrete import Path
+from geodesics._direct.plan import Level, Plan
+from geodesics._direct.stage import Stage
+from geodesics._direct.state import Agenda, Candidate, Phase, Progress, Search, choose
+from geodesics._geodesic import Geodesic
+from geodesics._history import History
+from geodesics._models import LeakyResNet
+from geodesics._outcome import Outcome, Reason
+from geodesics._problem import Problem
+
+# In the nominal seconds of `Level.work`.
+_BUDGET = 50.0
+_CHEAP_WORK = 3.0
+_MOST_STARTS = 24
+_MOST_INTERVALS = 256
+
+_explore = full_precision(explore.explore)
+_polish = full_precision(polish.polish)
+_certify = full_precision(polish.certify)
+
+
+class Direct(eqx.Module):
+    """Minimise J over piecewise polynomial weights, by preconditioned L-BFGS.
+
+    Attributes:
+        effort: scales the budget of work, which at 1 is about a minute on a laptop. Small problems
+            end long before. The budget counts operations, not time, so results are reproducible.
+        restarts: how many starts follow the first. By default, as many as are cheap, up to 23, and
+            none after `init`. A few more are always made before a collapsed result is accepted.
+        intervals: the mesh's capacity. By default it suits the depth, and grows if need be; where
+            the depth is traced it is 64, which serves depths up to about 40.
+    """
+
+    effort: float = eqx.field(static=True, default=1.0)
+    restarts: int | None = eqx.field(static=True, default=None)
+    intervals: int | None = eqx.field(static=True, default=None)
+
+    def __check_init__(self) -> None:
+        if not 0 < self.effort < math.inf:
+            raise ValueError(f"effort must be positive and finite, not {self.effort}.")
+        if self.restarts is not None and self.restarts < 0:
+            raise ValueError(f"restarts must be 0 or more, not {self.restarts}.")
+        if self.intervals is not None and self.intervals < 1:
+            raise ValueError(f"intervals must be 1 or more, not {self.intervals}.")
+
+    def memory(self, problem: Problem) -> int:
+        """An estimate of the bytes that a solve needs."""
+        return Plan.choose(problem, self.intervals).bytes(problem)
+
+    def init(
+        self, problem: Problem, start: LeakyResNet | None, tol: float, key: PRNGKeyArray
+    ) -> Search:
+        starts = _MOST_STARTS if start is None else 1
+        cheap_work = self.effort * _CHEAP_WORK
+        if self.restarts is not None:
+            starts, cheap_work = self.restarts + 1, math.inf
+        values = (tol, self.effort * _BUDGET, cheap_work)
+        plan = Plan.choose(problem, self.intervals)
+        return _init(plan, problem, start, key, jnp.int32(starts), jnp.array(values, problem.dtype))
+
+    def advance(self, search: Search, evaluations: ArrayLike) -> Search:
+        """At most about so many evaluations further; fewer when a stage ends."""
+        n = jnp.asarray(evaluations, jnp.int32)
+        search = when(search.phase <= Phase.SETTLE, lambda s: _explore(s, n), search)
+        if search.plan.fine:
+            polishing = (search.phase == Phase.PROMOTE) | (search.phase == Phase.POLISH)
+            search = when(polishing, lambda s: _polish(s, n), search)
+        return when(search.phase == Phase.CERTIFY, _certify, search)
+
+    def finish(self, search: Search) -> Geodesic:
+        """The result of a search that is `done`."""
+        return _finish(search)
+
+    def done(self, search: Search) -> Array:
+        return search.phase == Phase.DONE
+
+    # The rest serves the host's driver.
+
+    def evaluations(self, search: Search) -> int:
+        """So far, those of the stage in progress included."""
+        return int(search.evaluations) + int(_running(search)[0].descent.evaluations)
+
+    def evaluation_work(self, search: Search) -> float:
+        stage, level = _running(search)
+        return level.work(search.problem, float(stage.mesh.count))
+
+    def status(self, search: Search) -> tuple[str, float]:
+        """A line for the progress bar, and the share of the search that is over."""
+        stage, phase = _running(search)[0], Phase(int(search.phase))
+        doing = {Phase.EXPLORE: f"start {int(search.attempt.number) + 1}", Phase.SETTLE: "settling"}
+        text = f"{doing.get(phase, 'polishing')}: D = {float(stage.setting.depth):.3g}"
+        text += f", {int(stage.mesh.count)} intervals, {self.evaluations(search)} gradients"
+        text += f", best J = {float(search.best.score):.6g}"
+        work = float(search.work) + int(stage.descent.evaluations) * self.evaluation_work(search)
+        return text, min(max(work / float(search.budget), phase / Phase.DONE), 1)
+
+    def stopped(self, search: Search, reason: Reason) -> Search:
+        """A search that a few more calls of `advance` will end, with the best path so far."""
+
+        def ended(stage: Stage | None) -> Stage | None:
+            return stage and replace(stage, limit=jnp.int32(0))
+
+        return replace(
+            search,
+            stopping=jnp.bool(True),
+            reason=jnp.int32(reason),
+            phase=choose((search.phase == Phase.PROMOTE, Phase.CERTIFY), otherwise=search.phase),
+            coarse=ended(search.coarse),
+            fine=ended(search.fine),
+        )
+
+    def enlarged(self, search: Search) -> Search:
+        """A finished search, reopened with twice the room if its mesh was full."""
+        fine = search.plan.fine
+        if (
+            search.reason != Reason.MESH_FULL
+            or search.exhausted
+            or fine is None
+            or self.intervals is not None
+            or fine.capacity >= _MOST_INTERVALS
+        ):
+            return search
+        fine = dataclasses.replace(fine, capacity=2 * fine.capacity)
+        search = dataclasses.replace(
+            search,
+            plan=Plan(search.plan.coarse, fine),
+            phase=jnp.int32(Phase.PROMOTE),
+            best=search.best._replace(path=fine.fit(search.best.path)),
+        )
+        return _with_blanks(search)
+
+
+def _running(search: Search) -> tuple[Stage, Level]:
+    if search.fine is not None and int(search.phase) >= Phase.PROMOTE:
+        return search.fine, search.plan.last
+    return search.coarse, search.plan.coarse
+
+
+def _with_blanks(search: Search) -> Search:
+    """With arrays of the right shapes where the polish and the certificate will write."""
+    verified = Verified.blank(search.problem, search.plan.last.capacity)
+    fine = polish.begin(search, search.best.path, search.goal) if search.plan.fine else None
+    return replace(search, verified=verified, fine=fine)
+
+
+def _no_weights(problem: Problem, plan: Plan) -> Candidate:
+    """W = 0, which is a network before any search, and the one that every attempt must beat."""
+    level = plan.last
+    mesh = Mesh.uniform(jnp.ceil(problem.depth), level.capacity, problem.dtype)
+    shape = (level.capacity, level.scheme.degree + 1, problem.width, problem.columns)
+    objective = problem.cost(jnp.exp(-problem.depth) * problem.initial_state())
+    return Candidate(
+        path=Path(mesh, jnp.zeros(shape, problem.dtype)),
+        score=objective,
+        objective=objective,
+        smoothing=attempts.final_setting(problem).smoothing,
+        error=jnp.ones_like(objective),
+        rank=jnp.int32(0),
+        collapsed=jnp.bool(True),
+    )
+
+
+@full_precision
+def _init(
+    plan: Plan,
+    problem: Problem,
+    start: LeakyResNet | None,
+    key: PRNGKeyArray,
+    starts: Array,
+    values: Array,
+) -> Search:
+    tol, budget, cheap_work = values
+    zero, no = jnp.int32(0), jnp.bool(False)
+    if start is None:
+        setting, path = attempts.fresh_start(problem, plan.coarse, zero, no, key)
+    else:
+        setting, path = attempts.warm_start(problem, plan.coarse, start)
+    search = Search(
+        plan=plan,
+        problem=problem,
+        tol=tol,
+        key=key,
+        phase=choose((problem.valid, Phase.EXPLORE), otherwise=Phase.DONE),
+        reason=choose((problem.valid, Reason.BUDGET), otherwise=Reason.INVALID),
+        stopping=no,
+        coarse=None,  # pyright: ignore[reportArgumentType]
+        fine=None,
+        attempt=attempts.attempt_from(problem, zero, setting),
+        agenda=Agenda(zero + 1, starts, cheap_work, pruned=no, zeroed=no),
+        progress=Progress.none(tol),
+        goal=tol / 5,
+        best=_no_weights(problem, plan),
+        verified=None,  # pyright: ignore[reportArgumentType]
+        evaluations=zero,
+        work=jnp.zeros_like(budget),
+        budget=budget,
+        history=History.empty(problem.dtype),
+    )
+    return _with_blanks(replace(search, coarse=explore.begin(search, setting, path)))
+
+
+@full_precision
+def _finish(search: Search) -> Geodesic:
+    problem, outcome = search.problem, Outcome(search.reason)
+    verified = jax.tree.map(lambda x: jnp.where(outcome.failed, jnp.nan, x), search.verified)
+    weights = search.best.path.weights(problem.depth)
+    weights = replace(
+        weights, coefficients=jnp.where(outcome.failed, jnp.nan, weights.coefficients)
+    )
+    return Geodesic(
+        problem=problem,
+        weights=weights,
+        objective=verified.objective,
+        hamiltonian=verified.hamiltonian,
+        certificate=verified.certificate,
+        outcome=outcome,
+        collapsed=~outcome.failed
+        & is_collapsed(problem, verified.trajectory.final, live_directions(problem, weights)),
+        history=search.history,
+        trajectory=verified.trajectory,
+    )

@@ -1,0 +1,89 @@
+"""The fixed shapes of a search, and what a step of it costs."""
+
+import dataclasses
+import math
+from typing import TypeVar
+
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from geodesics._activations import ReLU
+from geodesics._control import is_traced
+from geodesics._direct.discrete import Path
+from geodesics._direct.schemes import Gauss, RungeKutta4, Scheme
+from geodesics._problem import Problem
+
+_Count = TypeVar("_Count", float, Array)
+
+_USUAL_CAPACITY = 64
+_WIDEST_POLISHED = 128  # beyond it a polish would need gigabytes, and hours to converge
+
+
+@dataclasses.dataclass(frozen=True)
+class Level:
+    """A discretisation, and the sizes of the optimiser's arrays for it."""
+
+    scheme: Scheme
+    capacity: int
+    matrix_size: int
+
+    @property
+    def size(self) -> int:
+        return self.capacity * (self.scheme.degree + 1) * self.matrix_size
+
+    @property
+    def pairs(self) -> int:
+        """The L-BFGS memory: as long as stays cheap to read at every iteration."""
+        return min(max(4_000_000 // self.size, 10), 50)
+
+    def fit(self, path: Path) -> Path:
+        return path.resized(self.capacity, self.scheme.degree)
+
+    def work(self, problem: Problem, intervals: _Count) -> _Count:
+        """The cost of one iteration, in nominal seconds.
+
+        Budgets count this and not the clock, so that a solve gives the same result every time.
+        The constants are fitted to one core of a recent x86 processor.
+        """
+        words = problem.dtype.itemsize / 4
+        entries = len(problem.inputs) * problem.width
+        velocity = 3e-6 + 2.5e-11 * words * entries * (48 + problem.width)
+        memory = 4e-10 * words * self.pairs * self.size
+        return intervals * (self.scheme.evaluations * velocity) + memory
+
+    def floats(self, problem: Problem) -> int:
+        """About how many numbers are held at once, counting copies and the halved mesh."""
+        nodes = self.capacity * len(problem.inputs) * problem.width
+        saved = self.scheme.degree + 1 if isinstance(self.scheme, Gauss) else 0
+        return (6 * self.pairs + 20) * self.size + (8 + 2 * saved) * nodes
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """A cheap level to explore on and, where a certificate is within reach, one to polish on."""
+
+    coarse: Level
+    fine: Level | None
+
+    @classmethod
+    def choose(cls, problem: Problem, intervals: int | None) -> "Plan":
+        if intervals is None:
+            intervals = _USUAL_CAPACITY
+            if not is_traced(problem.depth):
+                needed = 16 * math.ceil((1.25 * float(problem.depth) + 12) / 16)
+                # Spare capacity costs little in a narrow network, and saves compiling again.
+                intervals = max(needed, _USUAL_CAPACITY if problem.width <= 16 else 32)
+        matrix_size = problem.width * problem.columns
+        coarse = Level(RungeKutta4(), intervals, matrix_size)
+        if isinstance(problem.activation, ReLU) or problem.width > _WIDEST_POLISHED:
+            return cls(coarse, None)
+        degree = 5 if problem.dtype == jnp.float64 else 3
+        return cls(coarse, Level(Gauss(degree), intervals, matrix_size))
+
+    @property
+    def last(self) -> Level:
+        return self.fine or self.coarse
+
+    def bytes(self, problem: Problem) -> int:
+        levels = {self.coarse, self.last}
+        return problem.dtype.itemsize * sum(level.floats(problem) for level in levels)

@@ -1,0 +1,100 @@
+"""The fine level: descend and remesh until the certificate should pass, then ask for it."""
+
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from geodesics._certificate import verify
+from geodesics._control import replace, select, when
+from geodesics._direct.attempts import final_setting
+from geodesics._direct.discrete import Path
+from geodesics._direct.refinement import demand, estimate_errors
+from geodesics._direct.stage import Stage
+from geodesics._direct.state import Phase, Progress, Search, choose
+from geodesics._outcome import Reason
+
+_STAGE_EVALUATIONS = 600
+_FIRST_TARGET = 3e-4  # enough to see what mesh the path needs
+_TIGHTEST_GOAL = 1e-3  # as a share of the tolerance
+
+
+def begin(search: Search, path: Path, target: Array) -> Stage:
+    level = search.plan.last
+    left = search.budget - search.work
+    limit = search.affordable(level, path.mesh.count, left, _STAGE_EVALUATIONS)
+    return Stage.begin(
+        level.scheme, final_setting(search.problem), path, level.pairs, limit, target
+    )
+
+
+def polish(search: Search, evaluations: Array) -> Search:
+    search = when(search.phase == Phase.PROMOTE, _promote, search)
+    assert search.fine is not None
+    stage = search.fine.run(search.problem, evaluations, search.stage_key())
+    return when(stage.finished, _review, replace(search, fine=stage))
+
+
+def _promote(search: Search) -> Search:
+    stage = begin(search, search.best.path, jnp.maximum(search.goal, _FIRST_TARGET))
+    phase = jnp.int32(Phase.POLISH)
+    return replace(search, phase=phase, fine=stage, progress=Progress.none(search.tol))
+
+
+def _review(search: Search) -> Search:
+    problem, stage, goal = search.problem, search.fine, search.goal
+    assert stage is not None
+    mesh = stage.mesh
+    errors = estimate_errors(problem, stage.scheme, stage.path)
+    candidate = search.judged(stage, errors)
+    progress = search.progress.after(candidate.score, stage.gradient, search.resolution)
+    search = replace(
+        search.after_stage(stage, search.plan.last),
+        best=select(candidate.succeeds(search.best), candidate, search.best),
+        progress=progress._replace(idle=jnp.where(stage.converged, 0, progress.idle)),
+    )
+
+    states_goal = jnp.maximum(goal / problem.amplification(), 3 * search.resolution * mesh.count)
+    resolved = (jnp.linalg.norm(errors.weights) <= goal) & (jnp.sum(errors.states) <= states_goal)
+    last_mesh = resolved | (mesh.count == mesh.capacity)
+    converged = stage.gradient <= goal
+    stalled = (search.progress.idle >= 2) | (stage.descent.stuck & last_mesh)
+    over = search.stopping | search.exhausted | stalled | (converged & last_mesh)
+    reason = choose(
+        (search.stopping, search.reason),
+        (converged & resolved, Reason.CERTIFIED),
+        (converged & last_mesh, Reason.MESH_FULL),
+        (stalled, search.stall_reason),
+        otherwise=Reason.BUDGET,
+    )
+
+    wanted = demand(errors, mesh, stage.scheme, problem.depth, goal / 2, states_goal / 2)
+    # Every new mesh is larger, so remeshing comes to an end.
+    wanted *= jnp.maximum(1.1 * mesh.count.astype(goal.dtype) / jnp.sum(wanted), 1)
+    refined = stage.path.onto(mesh.equidistribute(wanted, mesh.capacity), stage.path.degree)
+    return replace(
+        search,
+        phase=choose((over, Phase.CERTIFY), otherwise=Phase.POLISH),
+        reason=reason,
+        fine=begin(search, select(last_mesh, stage.path, refined), goal),
+    )
+
+
+def certify(search: Search) -> Search:
+    """End the search, unless the mesh's own estimates were hopeful and a tighter goal may do."""
+    problem, best = search.problem, search.best
+    weights = best.path.weights(problem.depth)
+    verified = verify(problem, weights, best.objective, best.smoothing, best.error, search.tol)
+    certificate = verified.certificate
+    missed = ~certificate.passed & (search.reason == Reason.CERTIFIED)
+    again = missed & (search.goal > _TIGHTEST_GOAL * search.tol) & ~search.stopping
+    return replace(
+        search,
+        verified=verified,
+        phase=choose((again, Phase.PROMOTE), otherwise=Phase.DONE),
+        reason=choose(
+            (~jnp.isfinite(verified.objective), Reason.NON_FINITE),
+            (certificate.passed, Reason.CERTIFIED),
+            (missed, search.stall_reason),
+            otherwise=search.reason,
+        ),
+        goal=search.goal * jnp.clip(0.4 * search.tol / certificate.worst, 0.03, 0.5),
+    )

@@ -1,0 +1,59 @@
+"""A Kronecker-factored approximation of the Gauss–Newton Hessian on each interval."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from geodesics._direct.discrete import Passes, Variables, per_interval
+from geodesics._direct.schemes import State
+from geodesics._dynamics import features, pad_rows
+from geodesics._problem import Problem
+
+# Intervals are treated as independent, which overstates the stiffness of all but smooth moves.
+_DAMPING = 100.0
+
+
+class Preconditioner(eqx.Module):
+    left: Float[Array, "capacity 1 w columns"]
+    right: Float[Array, "capacity 1 columns columns"]
+    gains: Float[Array, "capacity 1 columns columns"]
+
+    @classmethod
+    def empty(cls, like: Variables) -> "Preconditioner":
+        capacity, _, _, columns = like.shape
+        square = jnp.zeros((capacity, 1, columns, columns), like.dtype)
+        return cls(jnp.zeros_like(like[:, :1]), square, square)
+
+    def __call__(self, gradient: Variables) -> Variables:
+        return self.left @ (self.gains * (self.left.mT @ gradient @ self.right)) @ self.right.mT
+
+
+def _random_output_direction(problem: Problem, final: State, key: PRNGKeyArray) -> State:
+    """For each sample, a vector whose covariance is the Hessian of its share of the cost."""
+    signs = jax.random.rademacher(key, problem.targets.T.shape, problem.dtype)
+    if problem.loss == "mse":
+        direction = 2**0.5 * signs
+    else:
+        probabilities = problem.predictions(final)
+        scaled = jnp.sqrt(probabilities) * signs
+        direction = scaled - probabilities * jnp.sum(scaled, axis=0)
+    return pad_rows(direction * jnp.sqrt(problem.shares), problem.width)
+
+
+def kronecker_preconditioner(passes: Passes, key: PRNGKeyArray) -> Preconditioner:
+    problem, mesh = passes.problem, passes.path.mesh
+    momenta, _ = passes.backward(_random_output_direction(problem, passes.final, key))
+
+    def factors(i: Array) -> tuple[Array, Array, Array]:
+        inputs = features(passes.states[i], problem.activation, problem.bias)
+        # Padded into one call: two batched LAPACK calls at once can deadlock a two-core CPU.
+        outputs = pad_rows(momenta[i], len(inputs))
+        moments = jnp.stack([outputs @ outputs.T, (inputs * problem.shares) @ inputs.T])
+        values, vectors = jnp.linalg.eigh(moments)
+        return vectors[0, : problem.width], vectors[1], jnp.outer(*jnp.maximum(values, 0))
+
+    left, right, stiffness = mesh.map(factors)
+    scale = problem.depth * mesh.lengths / (problem.weight_decay * _DAMPING)
+    gains = 1 / (1 + per_interval(scale) * stiffness[:, None])
+    return Preconditioner(left[:, None], right[:, None], gains)

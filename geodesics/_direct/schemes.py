@@ -1,0 +1,132 @@
+"""One Runge–Kutta step across a mesh interval, and its exact adjoint."""
+
+import abc
+from collections.abc import Callable
+from typing import ClassVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from bvpax import gauss_rule, gauss_tableau, legendre_basis
+from jax import lax
+from jaxtyping import Array, Float
+
+from geodesics._activations import Activation
+from geodesics._dynamics import has_bias, optimal_weights, velocity
+from geodesics._weights import evaluate_polynomial
+
+State = Float[Array, "w n"]
+Stages = Float[Array, "stages w n"]
+Coefficients = Float[Array, "terms w columns"]
+
+
+class Scheme(eqx.Module):
+    """A stepper, and the degree of the weights that goes with it."""
+
+    degree: eqx.AbstractVar[int]
+    order: eqx.AbstractVar[int]
+    longest_step: eqx.AbstractVar[float]  # in t; beyond it the optimiser exploits the error
+    evaluations: eqx.AbstractVar[int]  # of the velocity in a typical step, to estimate work
+
+    @abc.abstractmethod
+    def forward(
+        self, A: State, U: Coefficients, h: Array, activation: Activation
+    ) -> tuple[State, Array]:
+        """A at the interval's right end, and what `backward` needs to have saved."""
+
+    @abc.abstractmethod
+    def backward(
+        self, B: State, saved: Array, U: Coefficients, h: Array, activation: Activation
+    ) -> tuple[State, Coefficients]:
+        """B at the left end, and the coefficients of B σ(A)ᵀ, which equal U on a geodesic."""
+
+
+class RungeKutta4(Scheme):
+    """The classical explicit method, with weights that are linear on each interval."""
+
+    degree: ClassVar[int] = 1
+    order: ClassVar[int] = 4
+    longest_step: ClassVar[float] = 1.0
+    evaluations: ClassVar[int] = 4
+
+    def forward(
+        self, A: State, U: Coefficients, h: Array, activation: Activation
+    ) -> tuple[State, State]:
+        left, middle, right = evaluate_polynomial(U, np.array([0, 0.5, 1]))
+        k1 = velocity(A, left, 1, activation)
+        k2 = velocity(A + h / 2 * k1, middle, 1, activation)
+        k3 = velocity(A + h / 2 * k2, middle, 1, activation)
+        k4 = velocity(A + h * k3, right, 1, activation)
+        # Recomputing the stages is faster than reading them back from memory.
+        return A + h / 6 * (k1 + 2 * k2 + 2 * k3 + k4), A
+
+    def backward(
+        self, B: State, saved: State, U: Coefficients, h: Array, activation: Activation
+    ) -> tuple[State, Coefficients]:
+        B, gradient = jax.vjp(lambda A, U: self.forward(A, U, h, activation)[0], saved, U)[1](B)
+        return B, gradient / h
+
+
+def _combine(weights: np.ndarray, stages: Array) -> Array:
+    return jnp.tensordot(weights.astype(stages.dtype), stages, axes=1)
+
+
+class Gauss(Scheme):
+    """Collocation at Gauss points, whose stages are accurate enough for a certificate.
+
+    Its adjoint is the same collocation, run backward on B with the stages of A held fixed.
+    """
+
+    degree: int = eqx.field(static=True)
+    longest_step: ClassVar[float] = 2.0
+
+    @property
+    def order(self) -> int:  # pyright: ignore[reportIncompatibleVariableOverride]
+        return 2 * (self.degree + 1)
+
+    @property
+    def evaluations(self) -> int:  # pyright: ignore[reportIncompatibleVariableOverride]
+        return 5 * (self.degree + 1)
+
+    def forward(
+        self, A: State, U: Coefficients, h: Array, activation: Activation
+    ) -> tuple[State, Stages]:
+        values = evaluate_polynomial(U, gauss_rule(self.degree + 1)[0])
+        tableau = gauss_tableau(self.degree + 1)
+        return self._collocate(lambda A: velocity(A, values, 1, activation), A, h, tableau)
+
+    def backward(
+        self, B: State, saved: Stages, U: Coefficients, h: Array, activation: Activation
+    ) -> tuple[State, Coefficients]:
+        nodes, weights = gauss_rule(self.degree + 1)
+        values = evaluate_polynomial(U, nodes)
+        _, adjoint = jax.vjp(lambda A: velocity(A, values, 1, activation), saved)
+        tableau = gauss_tableau(self.degree + 1)[::-1, ::-1]
+        B, stages = self._collocate(lambda B: adjoint(B)[0], B, h, tableau)
+        pull = optimal_weights(saved, stages, 1, activation, has_bias(U))
+        return B, _combine(legendre_basis(nodes, self.degree).T * weights, pull)
+
+    def _collocate(
+        self, slope: Callable[[Stages], Stages], start: State, h: Array, tableau: np.ndarray
+    ) -> tuple[State, Stages]:
+        """Sweep to the stages' fixed point. Failure gives NaN, which a line search backs off from."""
+        eps = float(jnp.finfo(start.dtype).eps)
+
+        def unsettled(carry: tuple) -> Array:
+            *_, change, sweeps = carry
+            return (change > 16 * eps) & (sweeps < 50)
+
+        def sweep(carry: tuple) -> tuple:
+            stages, _, _, sweeps = carry
+            slopes = slope(stages)
+            new = start + h * _combine(tableau, slopes)
+            size = jnp.linalg.norm(new) + jnp.finfo(start.dtype).tiny
+            return new, slopes, jnp.linalg.norm(new - stages) / size, sweeps + 1
+
+        guess = jnp.broadcast_to(start, (len(tableau), *start.shape))
+        stages, slopes, change, _ = lax.while_loop(
+            unsettled, sweep, (guess, guess, jnp.ones((), start.dtype), 0)
+        )
+        end = start + h * _combine(gauss_rule(self.degree + 1)[1], slopes)
+        return jnp.where(change < 1e3 * eps, end, jnp.nan), stages

@@ -1,0 +1,176 @@
+"""The whole state of a search. Its shapes are fixed, so one compiled program serves every stage."""
+
+import enum
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
+
+from geodesics._certificate import Verified
+from geodesics._collapse import is_collapsed, live_directions
+from geodesics._control import replace
+from geodesics._direct.discrete import Passes, Path
+from geodesics._direct.plan import Level, Plan
+from geodesics._direct.refinement import MeshErrors
+from geodesics._direct.stage import Setting, Stage
+from geodesics._history import History
+from geodesics._outcome import Reason
+from geodesics._problem import Problem
+
+_REVIEW_EVALUATIONS = 6  # what judging and remeshing a stage costs
+
+
+class Phase(enum.IntEnum):
+    EXPLORE = 0  # descend from several starts, each by continuation, on the coarse level
+    SETTLE = 1  # go on from the best of them, sharpening ReLU
+    PROMOTE = 2  # move it to the fine level
+    POLISH = 3  # descend and remesh there
+    CERTIFY = 4
+    DONE = 5
+
+
+def choose(*cases: tuple[ArrayLike, int], otherwise: ArrayLike) -> Int[Array, ""]:
+    """The code of the first case whose condition holds."""
+    conditions, codes = zip(*cases, strict=True)
+    codes = [jnp.int32(code) for code in codes]
+    return jnp.select([jnp.asarray(c) for c in conditions], codes, jnp.int32(otherwise))
+
+
+class Candidate(NamedTuple):
+    """A path for the problem's own depth and weight decay."""
+
+    path: Path  # in the shapes of the plan's last level
+    score: Float[Array, ""]  # J of the true network, on the halved mesh
+    objective: Float[Array, ""]  # J as the optimiser saw it
+    smoothing: Float[Array, ""]
+    error: Float[Array, ""]  # the stationarity to expect
+    rank: Int[Array, ""]
+    collapsed: Bool[Array, ""]
+
+    def succeeds(self, earlier: "Candidate") -> Bool[Array, ""]:
+        """Whether it replaces the path that it descends from. Being more stationary, it wins ties."""
+        return self.score < (1 + 1e-3) * earlier.score
+
+
+class Attempt(NamedTuple):
+    """Stage 0 is at `start`, stage `stages` at the problem's setting, and one more may refine it."""
+
+    number: Int[Array, ""]
+    start: Setting
+    stages: Int[Array, ""]
+    index: Int[Array, ""]
+
+
+class Agenda(NamedTuple):
+    """Which attempts have been made."""
+
+    fresh: Int[Array, ""]
+    wanted: Int[Array, ""]  # fresh starts at most
+    cheap_work: Float[Array, ""]  # fresh starts end once this much is spent
+    pruned: Bool[Array, ""]  # whether the best path has been tried with a direction fewer
+    zeroed: Bool[Array, ""]  # whether the collapsed branch has been tried
+
+
+class Progress(NamedTuple):
+    """The best values of a phase so far, to notice when it stalls."""
+
+    objective: Float[Array, ""]
+    gradient: Float[Array, ""]
+    idle: Int[Array, ""]  # stages in a row that improved neither
+
+    @classmethod
+    def none(cls, like: Array) -> "Progress":
+        return cls(jnp.full_like(like, jnp.inf), jnp.full_like(like, jnp.inf), jnp.int32(0))
+
+    def after(self, objective: Array, gradient: Array, resolution: ArrayLike) -> "Progress":
+        better = (objective < self.objective * (1 - resolution)) | (gradient < 0.7 * self.gradient)
+        return Progress(
+            jnp.fmin(objective, self.objective),
+            jnp.fmin(gradient, self.gradient),
+            jnp.where(better, 0, self.idle + 1),
+        )
+
+
+class Search(eqx.Module):
+    plan: Plan = eqx.field(static=True)
+    problem: Problem
+    tol: Float[Array, ""]
+    key: PRNGKeyArray
+    phase: Int[Array, ""]
+    reason: Int[Array, ""]  # why the certificate is asked for; CERTIFIED if it should pass
+    stopping: Bool[Array, ""]  # told to end as soon as it can
+
+    coarse: Stage
+    fine: Stage | None
+    attempt: Attempt
+    agenda: Agenda
+    progress: Progress
+    goal: Float[Array, ""]  # the polish's aim, for the gradient and for the mesh's error
+    best: Candidate
+    verified: Verified
+
+    evaluations: Int[Array, ""]
+    work: Float[Array, ""]
+    budget: Float[Array, ""]
+    history: History
+
+    @property
+    def exhausted(self) -> Bool[Array, ""]:
+        return self.work >= self.budget
+
+    @property
+    def resolution(self) -> float:
+        """The smallest relative change in J that is not rounding."""
+        return 10 * float(jnp.finfo(self.problem.dtype).eps)
+
+    @property
+    def stall_reason(self) -> Int[Array, ""]:
+        """Precision, if rounding in A_1 is enough to explain the smallest gradient reached."""
+        floor = self.resolution * self.problem.amplification()
+        at_floor = jnp.maximum(self.progress.gradient, self.goal) < 30 * floor
+        return choose((at_floor, Reason.PRECISION), otherwise=Reason.STALLED)
+
+    def stage_key(self) -> PRNGKeyArray:
+        return jax.random.fold_in(self.key, self.evaluations)
+
+    def affordable(self, level: Level, intervals: Array, work: Array, most: ArrayLike) -> Array:
+        """The evaluations that `work` pays for; never so few that a stage is useless."""
+        return jnp.clip(work / level.work(self.problem, intervals.astype(work.dtype)), 20, most)
+
+    def judged(self, stage: Stage, errors: MeshErrors) -> Candidate:
+        """The stage's path as the true network on a halved mesh sees it, so that cheating shows."""
+        problem = self.problem
+        passes = Passes(problem, stage.scheme, stage.path.bisected())
+        rank = live_directions(problem, stage.path.weights(problem.depth))
+        return Candidate(
+            path=self.plan.last.fit(stage.path),
+            score=jnp.nan_to_num(passes.objective, nan=jnp.inf, posinf=jnp.inf),
+            objective=stage.objective,
+            smoothing=stage.setting.smoothing,
+            error=jnp.hypot(stage.gradient, jnp.linalg.norm(errors.weights)),
+            rank=rank,
+            collapsed=is_collapsed(problem, passes.final, rank),
+        )
+
+    def after_stage(self, stage: Stage, level: Level) -> "Search":
+        """With a finished stage paid for and recorded."""
+        spent = stage.descent.evaluations + _REVIEW_EVALUATIONS
+        evaluations = self.evaluations + spent
+        row = History(
+            evaluations,
+            self.attempt.number,
+            stage.mesh.count,
+            stage.setting.depth,
+            stage.setting.weight_decay,
+            stage.objective,
+            stage.gradient,
+        )
+        return replace(
+            self,
+            evaluations=evaluations,
+            work=self.work
+            + spent * level.work(self.problem, stage.mesh.count.astype(self.work.dtype)),
+            history=self.history.appended(row),
+        )

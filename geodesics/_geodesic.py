@@ -1,0 +1,132 @@
+"""The result of a solve."""
+
+from collections.abc import Callable
+from os import PathLike
+from typing import TYPE_CHECKING
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float
+
+from geodesics._certificate import Certificate, Trajectory, accuracy_for, sample_points
+from geodesics._control import full_precision, is_traced
+from geodesics._history import History
+from geodesics._integrate import Interval
+from geodesics._layers import fit_layers
+from geodesics._models import FiniteLeakyResNet, LeakyResNet
+from geodesics._outcome import Outcome
+from geodesics._problem import Problem
+from geodesics._summary import summary
+from geodesics._weights import WeightPath
+
+if TYPE_CHECKING:
+    from geodesics._tables.encoding import Encoding
+
+
+class Geodesic(eqx.Module):
+    """A path of weights, with what independent integration says of it. Print it for a summary.
+
+    Attributes:
+        objective: J of the returned network, and so an upper bound on the optimum.
+        hamiltonian: H, as the depth average of ⟨B, dA/dp⟩ − ‖W‖²/(2D).
+        outcome: "certified", "approximate" or "failed", with the reason.
+        collapsed: whether the network ignores its inputs and predicts only the mean.
+        encoding: how a table's columns became the problem's arrays, if it came from one.
+    """
+
+    problem: Problem
+    weights: WeightPath
+    objective: Float[Array, ""]
+    hamiltonian: Float[Array, ""]
+    certificate: Certificate
+    outcome: Outcome
+    collapsed: Bool[Array, ""]
+    history: History
+    trajectory: Trajectory
+    encoding: "Encoding | None" = eqx.field(static=True, default=None)
+
+    @property
+    def certified(self) -> Bool[Array, ""]:
+        """Whether stationarity, drift and objective error are all within the tolerance."""
+        return self.outcome.certified
+
+    def A(self, p: ArrayLike) -> Float[Array, "*p n w"]:
+        """The activations at a depth p in [0, 1], or at an array of them."""
+        return _along(self, _state, self._depths(p))
+
+    def B(self, p: ArrayLike) -> Float[Array, "*p n w"]:
+        """The momenta, −(1/λ) ∂C/∂A(p)."""
+        return _along(self, _momentum, self._depths(p))
+
+    def W(self, p: ArrayLike) -> Float[Array, "*p w columns"]:
+        """The weights, with the bias in the last column if there is one."""
+        return _along(self, _weights, self._depths(p))
+
+    @property
+    def model(self) -> LeakyResNet:
+        """The continuous network."""
+        problem = self._single().problem
+        # As a Python number, the depth is out of reach of an optimiser's weight decay.
+        depth = problem.depth if is_traced(problem.depth) else float(problem.depth)
+        sizes = problem.inputs.shape[1], problem.targets.shape[1]
+        return LeakyResNet(self.weights, depth, problem.activation, *sizes)
+
+    def to_layers(self, layers: int) -> FiniteLeakyResNet:
+        """A finite network that follows this path, with shorter steps where it moves faster."""
+        return fit_layers(self.problem, self.model, self.A, layers)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write one netCDF file, which replaces any at `path` only once it is complete."""
+        from geodesics._storage import save  # so that the mathematics imports no file formats
+
+        save(self._single(), path)
+
+    def __str__(self) -> str:
+        return repr(self) if is_traced(self) else summary(self)
+
+    def __repr__(self) -> str:
+        return eqx.tree_pformat(self) if is_traced(self) else summary(self)
+
+    def _single(self) -> "Geodesic":
+        if self.objective.ndim:
+            raise ValueError(
+                "This is a batch of geodesics. Map over it with jax.vmap, or take member i with "
+                "jax.tree.map(lambda leaf: leaf[i], batch)."
+            )
+        return self
+
+    def _depths(self, p: ArrayLike) -> Array:
+        depths = jnp.asarray(p, self._single().problem.dtype)
+        if not is_traced(depths) and not jnp.all((depths >= 0) & (depths <= 1)):
+            raise ValueError(f"p must lie in [0, 1], not {p}.")
+        return depths
+
+
+@full_precision
+def _along(geodesic: Geodesic, quantity: Callable[[Geodesic, Array], Array], p: Array) -> Array:
+    flat = jnp.where((p >= 0) & (p <= 1), p, jnp.nan).ravel()
+    values = jax.lax.map(lambda p: quantity(geodesic, p) + 0 * p, flat)
+    return values.reshape(*p.shape, *values.shape[1:])
+
+
+def _interval(geodesic: Geodesic, index: Array) -> Interval:
+    problem, certificate = geodesic.problem, geodesic.certificate
+    accuracy = accuracy_for(problem, jnp.maximum(certificate.stationarity, certificate.tol))
+    return Interval.of(geodesic.weights, index, problem.depth, problem.activation, accuracy)
+
+
+def _state(geodesic: Geodesic, p: Array) -> Array:
+    index, s = geodesic.weights.mesh.locate(p)
+    return _interval(geodesic, index).forward(geodesic.trajectory.states[index], 0.0, s).T
+
+
+def _momentum(geodesic: Geodesic, p: Array) -> Array:
+    index, s = geodesic.weights.mesh.locate(p)
+    points = s + (1 - s) * sample_points(geodesic.weights)[0]
+    A, B = geodesic.trajectory.states[index], geodesic.trajectory.momenta[index]
+    return _interval(geodesic, index).sample(A, B, points)[1][0].T
+
+
+def _weights(geodesic: Geodesic, p: Array) -> Array:
+    return geodesic.weights(p)

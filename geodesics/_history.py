@@ -1,0 +1,44 @@
+"""The record of a search."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float, Int
+
+_CAPACITY = 512
+
+
+class History(eqx.Module):
+    """A row for each stage of the search. Under a trace, rows of zeros follow the last.
+
+    Attributes:
+        evaluations: of the objective and its gradient, since the solve began.
+        attempt: which start the stage descends from, counting from 0.
+        intervals: of the stage's mesh.
+        depth, weight_decay: those of the stage, which continuation moves towards the problem's.
+        objective: J on the mesh.
+        gradient: the norm of the discrete gradient, scaled like the certificate's stationarity.
+    """
+
+    evaluations: Int[Array, " stages"]
+    attempt: Int[Array, " stages"]
+    intervals: Int[Array, " stages"]
+    depth: Float[Array, " stages"]
+    weight_decay: Float[Array, " stages"]
+    objective: Float[Array, " stages"]
+    gradient: Float[Array, " stages"]
+
+    @classmethod
+    def empty(cls, dtype: DTypeLike) -> "History":
+        whole, real = jnp.zeros(_CAPACITY, jnp.int32), jnp.zeros(_CAPACITY, dtype)
+        return cls(whole, whole, whole, real, real, real, real)
+
+    @property
+    def stages(self) -> Int[Array, ""]:
+        return jnp.sum(self.intervals > 0, axis=-1, dtype=jnp.int32)
+
+    def appended(self, row: "History") -> "History":
+        """With one more row; when there is no room, it replaces the last."""
+        index = jnp.minimum(self.stages, _CAPACITY - 1)
+        return jax.tree.map(lambda column, value: column.at[index].set(value), self, row)

@@ -1,0 +1,127 @@
+"""The host's driver: the same search, with a progress bar, a clock and Ctrl-C."""
+
+import contextlib
+import math
+import signal
+import threading
+import time
+from collections.abc import Iterator
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import PRNGKeyArray
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+from geodesics._control import replace
+from geodesics._direct.method import Direct
+from geodesics._direct.state import Search
+from geodesics._geodesic import Geodesic
+from geodesics._models import LeakyResNet
+from geodesics._outcome import Reason
+from geodesics._problem import Problem
+
+_ROUND_SECONDS = 0.5  # of compiled work between looks at the clock and the keyboard
+_LOG_SECONDS = 10.0  # between lines of progress, where there is no terminal to redraw
+
+
+@contextlib.contextmanager
+def _deferred_interrupt() -> Iterator[threading.Event]:
+    """Turn the first Ctrl-C into an event, unless the program handles the signal itself."""
+    event = threading.Event()
+    ours = threading.current_thread() is threading.main_thread()
+    ours = ours and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+    def defer(*_: object) -> None:
+        event.set()
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    if ours:
+        signal.signal(signal.SIGINT, defer)
+    try:
+        yield event
+    finally:
+        if ours:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+class _Display:
+    """A bar on a terminal, and an occasional line anywhere else."""
+
+    def __init__(self, wanted: bool | None) -> None:
+        console = Console(stderr=True)
+        self.logging = bool(wanted) and not console.is_terminal
+        self.logged = -math.inf
+        self.bar = Progress(
+            BarColumn(20),
+            TimeElapsedColumn(),
+            TextColumn("{task.description}", markup=False),
+            console=console,
+            transient=True,
+            redirect_stdout=False,
+            disable=wanted is False or not console.is_terminal,
+        )
+        self.task = self.bar.add_task("", total=1)
+
+    def show(self, text: str, fraction: float) -> None:
+        self.bar.update(self.task, description=text, completed=fraction)
+        if self.logging and time.monotonic() - self.logged > _LOG_SECONDS:
+            self.logged = time.monotonic()
+            self.bar.console.print(f"{fraction:4.0%} {text}", markup=False, highlight=False)
+
+
+def drive(
+    method: Direct,
+    problem: Problem,
+    start: LeakyResNet | None,
+    tol: float,
+    key: PRNGKeyArray,
+    max_seconds: float | None,
+    progress: bool | None,
+) -> Geodesic:
+    deadline = time.monotonic() + (max_seconds or math.inf)
+    display = _Display(progress)
+    with _deferred_interrupt() as interrupt, display.bar:
+        display.show("compiling", 0)
+        search = method.init(problem, start, tol, key)
+        budget, speed = float(search.budget), 1.0  # nominal seconds of work in a real one
+        while not method.done(search):
+            left = deadline - time.monotonic()
+            if (interrupt.is_set() or left <= 0) and not search.stopping:
+                reason = Reason.INTERRUPTED if interrupt.is_set() else Reason.BUDGET
+                search = method.stopped(search, reason)
+            elif max_seconds:
+                # With shorter stages, continuation reaches the problem's depth in time.
+                paced = min(budget, float(search.work) + speed * left)
+                search = replace(search, budget=jnp.asarray(paced, problem.dtype))
+            search, speed = _round(method, search, speed)
+            if method.done(search):
+                search = method.enlarged(search)
+            display.show(*method.status(search))
+        return _trimmed(method.finish(search))
+
+
+def _round(method: Direct, search: Search, speed: float) -> tuple[Search, float]:
+    """Advance for a moment, and update the estimate of this machine's speed."""
+    cost, before = method.evaluation_work(search), time.monotonic()
+    spent = method.evaluations(search)
+    search = method.advance(search, math.ceil(min(_ROUND_SECONDS * speed / cost, 1000)))
+    measured = (method.evaluations(search) - spent) * cost / (time.monotonic() - before)
+    # A round that compiled says little, so one round can move the estimate only so far.
+    return search, speed * min(max(measured / speed, 0.5), 2) ** 0.2
+
+
+def _trimmed(geodesic: Geodesic) -> Geodesic:
+    """Without the padding that fixed shapes needed."""
+    count, stages = int(geodesic.weights.mesh.count), int(geodesic.history.stages)
+
+    def first(tree: object, rows: int) -> object:
+        return jax.tree.map(lambda leaf: leaf[:rows], tree)
+
+    states, momenta, final = geodesic.trajectory
+    return replace(
+        geodesic,
+        weights=first(geodesic.weights, count),
+        history=first(geodesic.history, stages),
+        trajectory=type(geodesic.trajectory)(states[:count], momenta[:count], final),
+    )

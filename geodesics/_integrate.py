@@ -1,0 +1,128 @@
+"""Adaptive integration under given weights, by diffrax. Samples are columns."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import diffrax
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, ArrayLike, Float
+
+from geodesics._activations import Activation
+from geodesics._dynamics import momentum_velocity, velocity
+from geodesics._weights import WeightPath, evaluate_polynomial
+
+State = Float[Array, "w n"]
+Samples = Float[Array, "points w n"]
+
+_MAX_STEPS = 4096
+
+
+class Accuracy(NamedTuple):
+    states: ArrayLike  # relative tolerance for A
+    momenta: ArrayLike = 1.0  # and for B, whose errors are not magnified by 1/λ
+    least_steps: ArrayLike = 1.0  # in each piece
+
+
+def _rms(values: Array) -> Array:
+    # Tolerances need no derivative, and this one has none at zero.
+    return jnp.sqrt(jnp.mean(lax.stop_gradient(values) ** 2))
+
+
+def _size(values: Array) -> Array:
+    return _rms(values) + jnp.finfo(values.dtype).tiny ** 0.5
+
+
+class Interval(eqx.Module):
+    """One interval of a path, in a coordinate s that runs from 0 to 1 across it."""
+
+    coefficients: Float[Array, "terms w columns"]
+    length: Float[Array, ""]
+    depth: ArrayLike
+    activation: Activation
+    accuracy: Accuracy
+    adjoint: diffrax.AbstractAdjoint
+
+    @classmethod
+    def of(
+        cls,
+        weights: WeightPath,
+        index: ArrayLike,
+        depth: ArrayLike,
+        activation: Activation,
+        accuracy: Accuracy,
+        adjoint: diffrax.AbstractAdjoint | None = None,
+    ) -> "Interval":
+        adjoint = diffrax.ForwardMode() if adjoint is None else adjoint
+        length = weights.mesh.lengths[index]
+        return cls(weights.coefficients[index], length, depth, activation, accuracy, adjoint)
+
+    def _field(self, s: Array, A: State, B: State | None = None) -> Any:
+        W = evaluate_polynomial(self.coefficients, s)
+        dA = self.length * velocity(A, W, self.depth, self.activation)
+        if B is None:
+            return dA
+        return dA, self.length * momentum_velocity(A, B, W, self.depth, self.activation)
+
+    def _solve(
+        self, field: Callable, start: Any, s0: Array, s1: Array, size: Array, norm: Callable
+    ) -> Any:
+        """The state at s1, or NaN if the integration fails."""
+        finite = jnp.isfinite(size) & jnp.all(jnp.isfinite(self.coefficients))
+        # A piece that has already failed takes no steps, where it would take all of them.
+        span = jnp.where(finite & (s0 != s1), s1 - s0, 0)
+        solution = diffrax.diffeqsolve(
+            diffrax.ODETerm(lambda u, y, _: jax.tree.map(span.__mul__, field(s0 + u * span, y))),
+            diffrax.Tsit5(),
+            t0=jnp.zeros_like(span),
+            t1=(span != 0).astype(span.dtype),
+            dt0=1 / jnp.asarray(self.accuracy.least_steps, span.dtype),
+            y0=start,
+            stepsize_controller=diffrax.PIDController(
+                rtol=self.accuracy.states,  # pyright: ignore[reportArgumentType]
+                atol=self.accuracy.states * size,
+                norm=norm,
+            ),
+            adjoint=self.adjoint,
+            max_steps=_MAX_STEPS,
+            throw=False,
+        )
+        succeeded = finite & (solution.result == diffrax.RESULTS.successful)
+        return jax.tree.map(lambda y: jnp.where(succeeded, y[0], jnp.nan), solution.ys)
+
+    def forward(self, A: State, s0: ArrayLike = 0.0, s1: ArrayLike = 1.0) -> State:
+        """A at s1, from A at s0."""
+        s0, s1 = jnp.asarray(s0, A.dtype), jnp.asarray(s1, A.dtype)
+        # The second term serves a state that starts from zero.
+        size = _size(A) + 1e-3 * _rms(self._field((s0 + s1) / 2, A))
+        return self._solve(self._field, A, s0, s1, size, _rms)
+
+    def sample(
+        self, A: State, B: State, points: Float[Array, " points"]
+    ) -> tuple[Samples, Samples]:
+        """A and B at increasing `points`, from A at s = 0 and B at the last of them.
+
+        Integrating A backward is unstable, so it is first found at every point going forward,
+        and follows B back only from one point to the one before.
+        """
+
+        def forward(A: State, piece: tuple[Array, Array]) -> tuple[State, State]:
+            A = self.forward(A, *piece)
+            return A, A
+
+        def norm(errors: tuple[State, State]) -> Array:
+            weight = self.accuracy.states / self.accuracy.momenta  # pyright: ignore
+            return jnp.maximum(_rms(errors[0]), weight * _rms(errors[1]))
+
+        def backward(B: State, piece: tuple[State, Array, Array]) -> tuple[State, State]:
+            A, s0, s1 = piece
+            scale = _size(A) / _size(B)  # B's equation is linear, so it can take A's size
+            size = jnp.where(jnp.isfinite(scale), _size(A), jnp.nan)
+            _, B = self._solve(lambda s, y: self._field(s, *y), (A, scale * B), s0, s1, size, norm)
+            return B / scale, B / scale
+
+        _, states = lax.scan(forward, A, (jnp.pad(points[:-1], (1, 0)), points))
+        _, momenta = lax.scan(backward, B, (states[1:], points[1:], points[:-1]), reverse=True)
+        return states, jnp.concatenate([momenta, B[None]])

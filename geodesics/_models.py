@@ -1,0 +1,146 @@
+"""Leaky ResNets as Equinox models: the continuous one, and the one with finitely many layers."""
+
+import diffrax
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from bvpax import Mesh
+from jax import lax
+from jax.typing import DTypeLike
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+
+from geodesics import _checks as checks
+from geodesics._activations import Activation, as_activation
+from geodesics._dynamics import pad_rows, velocity
+from geodesics._integrate import Accuracy, Interval
+from geodesics._weights import WeightPath, near_identity
+
+
+def _column(x: ArrayLike, in_size: int, like: Array) -> Float[Array, "w 1"]:
+    x = jnp.asarray(x)
+    if x.shape != (in_size,):
+        raise ValueError(
+            f"The model takes one input of shape ({in_size},), not {x.shape}. "
+            "For a batch, use jax.vmap(model)."
+        )
+    return pad_rows(x.astype(jnp.result_type(x, like))[:, None], like.shape[-2])
+
+
+class LeakyResNet(eqx.Module):
+    """The neural ODE dA/dp = W(p) σ(A) − D·A on [0, 1], integrated with adaptive steps.
+
+    It maps one input (in_size,) to one output (out_size,), which is NaN if the integration fails.
+    Only `weights.coefficients` gets a gradient.
+
+    Attributes:
+        tol: the integrator's relative tolerance; by default 1e-10 in float64 and 1e-6 in float32.
+        adjoint: how diffrax differentiates. The default has no forward mode; for that, use
+            `diffrax.ForwardMode()`.
+    """
+
+    weights: WeightPath
+    depth: float | Float[Array, ""]
+    activation: Activation = eqx.field(converter=as_activation)
+    in_size: int = eqx.field(static=True)
+    out_size: int = eqx.field(static=True)
+    tol: float | None = eqx.field(static=True, default=None)
+    adjoint: diffrax.AbstractAdjoint = eqx.field(
+        static=True, default_factory=diffrax.RecursiveCheckpointAdjoint
+    )
+
+    @classmethod
+    def init(
+        cls,
+        in_size: int,
+        out_size: int,
+        depth: float,
+        *,
+        key: PRNGKeyArray,
+        width: int | None = None,
+        intervals: int = 8,
+        degree: int = 1,
+        activation: str | Activation = "relu",
+        bias: bool = True,
+        dtype: DTypeLike = float,
+    ) -> "LeakyResNet":
+        """A model to train, with W near D·I so that it starts away from the collapsed minimum."""
+        width = checks.width(width, in_size, out_size)
+        mesh = Mesh.uniform(intervals, intervals, dtype)
+        W = depth * near_identity(width, bias, 0.1, key, dtype)
+        return cls(WeightPath.constant(W, mesh, degree), depth, activation, in_size, out_size)
+
+    def __call__(self, x: Float[ArrayLike, " in_size"]) -> Float[Array, " out_size"]:
+        start = _column(x, self.in_size, self.weights.coefficients)
+        return _flow(self, start)[: self.out_size, 0]
+
+    def penalty(self) -> Float[Array, ""]:
+        """∫‖W‖² dp / (2D): what the weight decay multiplies in J."""
+        return self.weights.squared_norm() / (2 * self.depth)
+
+
+@eqx.filter_jit
+def _flow(model: LeakyResNet, start: Float[Array, "w 1"]) -> Float[Array, "w 1"]:
+    weights = jax.tree.map(lambda array: array.astype(start.dtype), model.weights)
+    accuracy = Accuracy(model.tol or (1e-10 if start.dtype == jnp.float64 else 1e-6))
+    depth = lax.stop_gradient(model.depth)
+
+    def cross(A: Array, i: Array) -> tuple[Array, None]:
+        interval = Interval.of(weights, i, depth, model.activation, accuracy, model.adjoint)
+        return interval.forward(A), None
+
+    return lax.scan(cross, start, jnp.arange(len(weights.lengths)))[0]
+
+
+class FiniteLeakyResNet(eqx.Module):
+    """The layers A ← (1 − ρ·D) A + ρ·W σ(A), from one input (in_size,) to one output (out_size,).
+
+    Attributes:
+        weights: W for each layer.
+        lengths: the steps ρ, up to a common factor. They get no gradient.
+    """
+
+    weights: Float[Array, "layers w columns"]
+    lengths: Float[Array, " layers"]
+    depth: float | Float[Array, ""]
+    activation: Activation = eqx.field(converter=as_activation)
+    in_size: int = eqx.field(static=True)
+    out_size: int = eqx.field(static=True)
+
+    @classmethod
+    def init(
+        cls,
+        in_size: int,
+        out_size: int,
+        depth: float,
+        layers: int,
+        *,
+        key: PRNGKeyArray,
+        width: int | None = None,
+        activation: str | Activation = "relu",
+        bias: bool = True,
+        dtype: DTypeLike = float,
+    ) -> "FiniteLeakyResNet":
+        """A model to train, with equal steps and each W near D·I."""
+        if layers <= depth:
+            raise ValueError(f"Equal steps need more layers ({layers}) than the depth ({depth}).")
+        width = checks.width(width, in_size, out_size)
+        keys = jax.random.split(key, layers)
+        weights = depth * jax.vmap(lambda key: near_identity(width, bias, 0.1, key, dtype))(keys)
+        return cls(weights, jnp.ones(layers, dtype), depth, activation, in_size, out_size)
+
+    @property
+    def steps(self) -> Float[Array, " layers"]:
+        """ρ for each layer; they sum to 1."""
+        return lax.stop_gradient(self.lengths / jnp.sum(self.lengths))
+
+    def __call__(self, x: Float[ArrayLike, " in_size"]) -> Float[Array, " out_size"]:
+        def layer(A: Array, parameters: tuple[Array, Array]) -> tuple[Array, None]:
+            step, W = parameters
+            return A + step * velocity(A, W, lax.stop_gradient(self.depth), self.activation), None
+
+        start = _column(x, self.in_size, self.weights)
+        return lax.scan(layer, start, (self.steps, self.weights))[0][: self.out_size, 0]
+
+    def penalty(self) -> Float[Array, ""]:
+        """Σ ρ ‖W‖² / (2D): what the weight decay multiplies in J."""
+        return self.steps @ jnp.sum(self.weights**2, axis=(1, 2)) / (2 * self.depth)

@@ -1,0 +1,97 @@
+"""What printing a geodesic says."""
+
+import textwrap
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from geodesics._activations import describe
+
+if TYPE_CHECKING:
+    from geodesics._geodesic import Geodesic
+
+_WIDEST_RANGE = 0.5  # a drift beyond which H says nothing
+
+
+def collapse_reason(geodesic: "Geodesic") -> str:
+    """That the network is constant, and why."""
+    problem = geodesic.problem
+    constant = "the mean" if problem.loss == "mse" else "the class frequencies"
+    if not problem.bias and not problem.activation(0 * problem.depth):
+        constant = "zero, which stands for the mean without a bias"
+    price = float(problem.weight_decay * problem.depth / 2)
+    gain = float(problem.constant_cost())
+    if problem.loss == "mse":
+        targets, shares = np.asarray(problem.targets), np.asarray(problem.shares)
+        centred = (targets - shares @ targets) * np.sqrt(shares)[:, None]
+        gain = np.linalg.norm(centred, 2) ** 2
+    measure = "the targets' largest variance" if problem.loss == "mse" else "the labels' entropy"
+    cost = f"Carrying one direction through the depth costs about λD/2 = {price:.3g}"
+    if geodesic.outcome.reason in ("budget", "interrupted"):
+        why = "The search ended early, and may not have reached a better path."
+    elif np.all(problem.targets == problem.targets[0]):
+        why = "The targets are constant."
+    elif price >= gain:
+        why = f"{cost}, more than {measure}, {gain:.3g}. Lower weight_decay or depth."
+    else:
+        why = (
+            f"{cost}, and no path was found that gains that much from the inputs ({measure} is "
+            f"{gain:.3g}). Lower weight_decay or depth, or raise width."
+        )
+    return f"The network only predicts {constant}. {why}"
+
+
+def _rank_estimate(geodesic: "Geodesic") -> str:
+    certificate, scale = geodesic.certificate, -2 / float(geodesic.problem.depth)
+    mean = scale * float(geodesic.hamiltonian)
+    if certificate.worst <= certificate.tol:
+        return f"{mean:.{_digits(certificate.tol)}f}"
+    if not np.maximum(certificate.drift, certificate.stationarity) <= _WIDEST_RANGE:
+        return "not resolved"
+    # H is constant on a geodesic, so a path's own H is no better than its spread or its residual.
+    margin = float(certificate.stationarity) * max(abs(mean), 1)
+    ends = [*(scale * np.asarray(certificate.hamiltonian_range)), mean - margin, mean + margin]
+    digits = _digits(max(ends) - min(ends)) + 1
+    return f"between {min(ends):.{digits}f} and {max(ends):.{digits}f}"
+
+
+def _digits(error: object) -> int:
+    return int(
+        np.clip(np.ceil(-np.log10(np.maximum(np.asarray(error, float), 1e-12)) - 1e-3), 1, 12)
+    )
+
+
+def summary(geodesic: "Geodesic") -> str:
+    if geodesic.objective.ndim:
+        names, counts = np.unique(geodesic.outcome.name, return_counts=True)
+        tally = ", ".join(f"{count} {name}" for name, count in zip(names, counts, strict=True))
+        return f"Geodesics, a batch of shape {geodesic.objective.shape}: {tally}"
+
+    problem, certificate, outcome = geodesic.problem, geodesic.certificate, geodesic.outcome
+    rows = {
+        "problem": (
+            f"{len(problem.inputs)} samples, {problem.inputs.shape[1]} → {problem.targets.shape[1]}"
+            f", width {problem.width}, {describe(problem.activation)}, {problem.dtype}"
+        ),
+        "depth, decay": f"D = {problem.depth:.6g}, λ = {problem.weight_decay:.6g}",
+    }
+    if not outcome.failed:
+        rows |= {
+            "objective J": f"{geodesic.objective:.{9 if problem.dtype == np.float64 else 5}g}",
+            "−2H/D": _rank_estimate(geodesic),
+            "stationarity": f"{certificate.stationarity:.1e}",
+            "drift": f"{certificate.drift:.1e}",
+            "objective error": f"{certificate.objective_error:.1e}",
+            "tolerance": f"{certificate.tol:.1e}",
+        }
+    if certificate.smoothing > 0:
+        rows["smoothing"] = f"±{certificate.smoothing:.1e}, for all but J, which is true ReLU's"
+    if geodesic.collapsed:
+        rows["collapsed"] = collapse_reason(geodesic)
+    if not outcome.certified:
+        rows["reason"] = str(outcome.advice)
+    lines = [
+        textwrap.fill(text, 88, initial_indent=f"  {name:<17}", subsequent_indent=" " * 19)
+        for name, text in rows.items()
+    ]
+    return "\n".join([f"Geodesic: {outcome}", *lines])
