@@ -5,10 +5,10 @@ from typing import NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from bvpax import lobatto_rule
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float
 
+from bvpax import lobatto_rule
 from geodesics import _dynamics as dynamics
 from geodesics._activations import Activation, ReLU, smoothed
 from geodesics._integrate import Accuracy, Interval, State

@@ -10,7 +10,7 @@ import psutil
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from geodesics._activations import Activation
+from geodesics._activations import NAMED, Activation
 from geodesics._control import is_traced
 
 _DEFAULT_TOLERANCE = {"float32": 1e-2, "float64": 1e-6}
@@ -132,7 +132,7 @@ def positive(name: str, value: ArrayLike, dtype: DTypeLike) -> Float[Array, ""]:
     array = _numbers(name, value).astype(dtype)
     if array.ndim:
         raise ValueError(f"{name} must be one number. To try several, map `solve` with `vmap`.")
-    if not is_traced(array) and not 0 < array < jnp.inf:
+    if not is_traced(array) and not 0 < float(array) < np.inf:
         raise ValueError(
             f"{name} must be positive and finite in {array.dtype}, not {value}. "
             "Pass a number above zero, or leave it out for the default."
@@ -142,6 +142,8 @@ def positive(name: str, value: ArrayLike, dtype: DTypeLike) -> Float[Array, ""]:
 
 def entrywise(activation: Activation, dtype: DTypeLike) -> None:
     """The solvers lay samples out as they like, so a function that mixes entries would mislead."""
+    if type(activation) in NAMED.values():
+        return
     grid = jnp.array([[-1.5, -0.25, 0.5], [0.75, 1.25, 2.0]], dtype)
     whole = activation(grid)
     fits = jnp.shape(whole) == grid.shape and jnp.result_type(whole) == grid.dtype

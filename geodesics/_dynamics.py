@@ -36,7 +36,7 @@ def optimal_weights(
     A: States, B: States, depth: ArrayLike, activation: Activation, bias: bool
 ) -> Matrix:
     """W = D·B σ(A)ᵀ, the weights that maximise `control_hamiltonian`."""
-    return depth * jnp.matmul(B, features(A, activation, bias).mT, precision="highest")
+    return jnp.matmul(B, features(A, activation, bias).mT, precision="highest") * depth
 
 
 def control_hamiltonian(

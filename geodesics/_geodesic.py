@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from geodesics._certificate import Certificate, Trajectory, accuracy_for, sample_points
-from geodesics._control import full_precision, is_traced
+from geodesics._control import is_traced, kernel
 from geodesics._history import History
 from geodesics._integrate import Interval
 from geodesics._layers import fit_layers
@@ -103,7 +103,7 @@ class Geodesic(eqx.Module):
         return depths
 
 
-@full_precision
+@kernel
 def _along(geodesic: Geodesic, quantity: Callable[[Geodesic, Array], Array], p: Array) -> Array:
     flat = jnp.where((p >= 0) & (p <= 1), p, jnp.nan).ravel()
     values = jax.lax.map(lambda p: quantity(geodesic, p) + 0 * p, flat)

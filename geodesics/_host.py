@@ -6,10 +6,12 @@ import signal
 import threading
 import time
 from collections.abc import Iterator
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import PRNGKeyArray
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
@@ -26,7 +28,7 @@ _LOG_SECONDS = 10.0  # between lines of progress, where there is no terminal to 
 
 
 @contextlib.contextmanager
-def _deferred_interrupt() -> Iterator[threading.Event]:
+def deferred_interrupt() -> Iterator[threading.Event]:
     """Turn the first Ctrl-C into an event, unless the program handles the signal itself."""
     event = threading.Event()
     ours = threading.current_thread() is threading.main_thread()
@@ -81,7 +83,7 @@ def drive(
 ) -> Geodesic:
     deadline = time.monotonic() + (max_seconds or math.inf)
     display = _Display(progress)
-    with _deferred_interrupt() as interrupt, display.bar:
+    with deferred_interrupt() as interrupt, display.bar:
         display.show("compiling", 0)
         search = method.init(problem, start, tol, key)
         budget, speed = float(search.budget), 1.0  # nominal seconds of work in a real one
@@ -113,15 +115,16 @@ def _round(method: Direct, search: Search, speed: float) -> tuple[Search, float]
 
 def _trimmed(geodesic: Geodesic) -> Geodesic:
     """Without the padding that fixed shapes needed."""
-    count, stages = int(geodesic.weights.mesh.count), int(geodesic.history.stages)
 
-    def first(tree: object, rows: int) -> object:
-        return jax.tree.map(lambda leaf: leaf[:rows], tree)
+    def first(tree: Any, used: Array) -> Any:
+        rows = np.count_nonzero(used)
+        return jax.tree.map(lambda leaf: jnp.asarray(np.asarray(leaf)[:rows]), tree)
 
-    states, momenta, final = geodesic.trajectory
+    weights, history, trajectory = geodesic.weights, geodesic.history, geodesic.trajectory
+    states, momenta = first((trajectory.states, trajectory.momenta), weights.lengths)
     return replace(
         geodesic,
-        weights=first(geodesic.weights, count),
-        history=first(geodesic.history, stages),
-        trajectory=type(geodesic.trajectory)(states[:count], momenta[:count], final),
+        weights=first(weights, weights.lengths),
+        history=first(history, history.intervals),
+        trajectory=trajectory._replace(states=states, momenta=momenta),
     )

@@ -3,12 +3,11 @@
 import operator
 from collections.abc import Callable
 
-import jax.numpy as jnp
-from bvpax import Mesh
 from jax import lax
 from jaxtyping import Array
 
-from geodesics._control import full_precision
+from bvpax import Mesh
+from geodesics._control import kernel
 from geodesics._dynamics import features, velocity
 from geodesics._models import FiniteLeakyResNet, LeakyResNet
 from geodesics._problem import Problem
@@ -29,7 +28,7 @@ def fit_layers(
     )
 
 
-@full_precision
+@kernel
 def _follow(problem: Problem, model: LeakyResNet, mesh: Mesh, waypoints: Array) -> Array:
     def layer(A: Array, leg: tuple[Array, Array, Array]) -> tuple[Array, Array]:
         left, step, waypoint = leg

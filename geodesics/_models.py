@@ -4,11 +4,11 @@ import diffrax
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from bvpax import Mesh
 from jax import lax
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
+from bvpax import Mesh
 from geodesics import _checks as checks
 from geodesics._activations import Activation, as_activation
 from geodesics._dynamics import pad_rows, velocity

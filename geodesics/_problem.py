@@ -14,7 +14,6 @@ from geodesics._activations import Activation, as_activation
 Loss = Literal["mse", "cross_entropy"]
 
 _DEFAULT_DEPTH = {"mse": 8.0, "cross_entropy": 2.0}
-_DEFAULT_WEIGHT_DECAY = {"mse": 0.01, "cross_entropy": 0.003}
 
 
 class Problem(eqx.Module):
@@ -77,15 +76,15 @@ class Problem(eqx.Module):
             if depth is None:
                 depth = _DEFAULT_DEPTH[loss]
             if weight_decay is None:
-                weight_decay = _DEFAULT_WEIGHT_DECAY[loss] * self._loss_scale()
+                weight_decay = self._default_weight_decay()
             self.depth = checks.positive("depth", depth, dtype)
             self.weight_decay = checks.positive("weight_decay", weight_decay, dtype)
 
-    def _loss_scale(self) -> ArrayLike:
+    def _default_weight_decay(self) -> ArrayLike:
         if self.loss == "cross_entropy":
-            return 1.0
+            return 0.003
         variance = self.variance(self.targets.T) / self.targets.shape[1]
-        return jnp.where(jnp.all(self.targets == self.targets[0]), 1, variance)
+        return 0.01 * jnp.where(jnp.all(self.targets == self.targets[0]), 1, variance)
 
     @property
     def dtype(self) -> jnp.dtype:
@@ -167,8 +166,10 @@ class Problem(eqx.Module):
     ) -> Float[Array, "w columns"]:
         """The small matrix that best maps the samples' features to their values."""
         gram = (features * self.shares) @ features.T
-        ridge = 1e-3 * jnp.trace(gram) + jnp.finfo(self.dtype).tiny
-        gram += ridge * jnp.eye(len(gram), dtype=self.dtype)
+        # The bias takes up the mean for free, so that the fit does not depend on the data's scale.
+        spread = self.variance(features) if self.bias else jnp.trace(gram)
+        floor = jnp.finfo(self.dtype).eps * jnp.diag(gram) * len(gram) + jnp.finfo(self.dtype).tiny
+        gram += jnp.diag(1e-3 * spread * (jnp.arange(len(gram)) < self.width) + floor)
         return jnp.linalg.solve(gram, (features * self.shares) @ values.T).T
 
     def variance(self, values: Float[Array, "d n"]) -> Float[Array, ""]:

@@ -6,7 +6,7 @@ from jax import lax
 from jaxtyping import PRNGKeyArray
 
 from geodesics import _checks as checks
-from geodesics._control import is_traced
+from geodesics._control import is_traced, tracing
 from geodesics._derivative import with_sensitivities
 from geodesics._direct.method import Direct
 from geodesics._geodesic import Geodesic
@@ -52,8 +52,7 @@ def solve(
     key = jax.random.key(0) if key is None else key
     start = _start(init, problem)
 
-    # Under `jit` even an operation on concrete values is traced.
-    if is_traced(problem, start, key, problem.depth + 0):
+    if is_traced(problem, start, key) or tracing():
         if max_seconds is not None or progress:
             raise ValueError(
                 "max_seconds and progress need the host, so they do not work under jit, vmap or "

@@ -90,8 +90,18 @@ def summary(geodesic: "Geodesic") -> str:
         rows["collapsed"] = collapse_reason(geodesic)
     if not outcome.certified:
         rows["reason"] = str(outcome.advice)
-    lines = [
-        textwrap.fill(text, 88, initial_indent=f"  {name:<17}", subsequent_indent=" " * 19)
+    return f"Geodesic: {outcome}\n{format_rows(rows)}"
+
+
+def format_rows(rows: dict[str, str]) -> str:
+    return "\n".join(
+        textwrap.fill(
+            text,
+            88,
+            initial_indent=f"  {name:<17}",
+            subsequent_indent=" " * 19,
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
         for name, text in rows.items()
-    ]
-    return "\n".join([f"Geodesic: {outcome}", *lines])
+    )

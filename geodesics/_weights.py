@@ -3,9 +3,10 @@
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from bvpax import Mesh, legendre_basis
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+
+from bvpax import Mesh, legendre_basis
 
 
 def evaluate_polynomial(

@@ -72,7 +72,7 @@ class Split(NamedTuple):
 
 
 def teacher(dimension: int, rank: int, seed: int = 0) -> Split:
-    """Two random ReLU networks, dimension → rank → dimension; 1,000 samples each to fit and test."""
+    """Two random ReLU nets, dimension → rank → dimension; 1,000 samples each to fit and test."""
     rng = np.random.default_rng(seed)
     encode_in = rng.standard_normal((dimension, 8)) / np.sqrt(dimension)
     encode_out = rng.standard_normal((8, rank)) / 2

@@ -37,6 +37,8 @@ _RECIPES = np.array(
         (6.0, 0.25, 1.0),
     ]
 )
+# Less weight decay than this share of the targets' variance is too stiff to start with.
+_EASY_DECAY = 1e-3
 _RESCUES = 4  # fresh starts that are made, whatever they cost, before collapse is accepted
 
 
@@ -72,7 +74,7 @@ def attempt_from(problem: Problem, number: Array, start: Setting) -> Attempt:
 
 def setting_of(problem: Problem, attempt: Attempt) -> Setting:
     """Geometric steps from the attempt's start to the problem."""
-    left = jnp.maximum(attempt.stages - attempt.index, 0) / jnp.maximum(attempt.stages, 1)
+    left = jnp.maximum(attempt.last - attempt.stage, 0) / jnp.maximum(attempt.last, 1)
 
     def between(start: Array, end: Array) -> Array:
         return end * jnp.where(end > 0, start / end, 1) ** left.astype(end.dtype)
@@ -88,7 +90,7 @@ def fresh_start(
     end = final_setting(problem)
     start = Setting(
         jnp.minimum(depth, end.depth),
-        share * end.weight_decay,
+        share * jnp.maximum(end.weight_decay, _EASY_DECAY * problem.constant_cost()),
         end.smoothing * _FIRST_SMOOTHING / _LAST_SMOOTHING,
     )
     start, gain = select(zero, end, start), (~zero).astype(problem.dtype)

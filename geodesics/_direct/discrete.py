@@ -6,10 +6,11 @@ is J/(λD). The penalty is then ‖v‖²/2, and the gradient is the residual U 
 
 import equinox as eqx
 import jax.numpy as jnp
-from bvpax import Mesh
 from jax import lax
 from jaxtyping import Array, Float
 
+from bvpax import Mesh
+from geodesics._direct.lbfgs import Point
 from geodesics._direct.schemes import Coefficients, Scheme, State
 from geodesics._problem import Problem
 from geodesics._weights import WeightPath
@@ -111,7 +112,9 @@ class Passes(eqx.Module):
         _, (momenta, pull) = mesh.scan(cross, final, reverse=True)
         return momenta, Path.from_coefficients(mesh, pull).variables
 
-    def value_and_gradient(self) -> tuple[Float[Array, ""], Variables]:
-        problem = self.problem
-        _, pull = self.backward(problem.final_momentum(self.final))
-        return self.objective / (problem.weight_decay * problem.depth), self.path.variables - pull
+    def point(self) -> Point:
+        """The value and gradient, with B_1 beside them."""
+        problem, x = self.problem, self.path.variables
+        momentum = problem.final_momentum(self.final)
+        value = self.objective / (problem.weight_decay * problem.depth)
+        return Point(x, value, x - self.backward(momentum)[1], momentum)

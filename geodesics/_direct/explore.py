@@ -9,9 +9,9 @@ from geodesics._activations import ReLU
 from geodesics._control import replace, select, when
 from geodesics._direct import attempts
 from geodesics._direct.attempts import Move
-from geodesics._direct.discrete import Path
+from geodesics._direct.discrete import Passes, Path
 from geodesics._direct.moves import deepened, pruned
-from geodesics._direct.refinement import MeshErrors, demand, estimate_errors
+from geodesics._direct.refinement import MeshErrors, demand
 from geodesics._direct.stage import Setting, Stage
 from geodesics._direct.state import Agenda, Attempt, Candidate, Phase, Progress, Search, choose
 from geodesics._outcome import Reason
@@ -21,7 +21,9 @@ _ROUGH, _COMPARABLE, _SETTLED = 3e-2, 3e-3, 1e-3
 _STAGE_EVALUATIONS = 200
 _CONTENDER = 1.01  # an attempt within this factor of the best gets a finer stage
 _SHARPENING = 0.6
-_RELU_RESOLUTION = 3e-4  # sharpening ends when it gains less than this share of J
+_RELU_RESOLUTION = (
+    3e-4  # sharpening ends when it gains less than this share of J, or less if it is cheap
+)
 
 
 def explore(search: Search, evaluations: Array) -> Search:
@@ -33,24 +35,22 @@ def explore(search: Search, evaluations: Array) -> Search:
 def begin(search: Search, setting: Setting, path: Path) -> Stage:
     """The stage that `search.attempt` or the settling calls for."""
     level, attempt = search.plan.coarse, search.attempt
-    settling, refining = search.phase == Phase.SETTLE, attempt.index > attempt.stages
+    settling, refining = search.phase == Phase.SETTLE, attempt.stage > attempt.last
     target = jnp.where(settling, _SETTLED, jnp.where(refining, _COMPARABLE, _ROUGH))
-    work = jnp.where(
-        settling, search.budget - search.work, search.budget / (2 * attempt.stages + 8)
-    )
+    work = jnp.where(settling, search.budget - search.work, search.budget / (2 * attempt.last + 8))
     # A smooth problem no longer changes, so long stages keep the optimiser's memory.
     long = (settling | refining) & (not isinstance(search.problem.activation, ReLU))
     most = jnp.where(long, 4 * _STAGE_EVALUATIONS, _STAGE_EVALUATIONS)
     limit = search.affordable(level, path.mesh.count, jnp.where(search.stopping, 0, work), most)
-    return Stage.begin(level.scheme, setting, path, level.pairs, limit, target)
+    return Stage.begin(search.problem, level, setting, path, limit, target)
 
 
 def _review(search: Search) -> Search:
     stage, attempt, old = search.coarse, search.attempt, search.best
-    errors = estimate_errors(stage.setting.apply(search.problem), stage.scheme, stage.path)
-    candidate = search.judged(stage, errors)
+    halved, errors = stage.halved(search.problem)
+    candidate = search.judged(stage, halved, errors)
     settling = search.phase == Phase.SETTLE
-    arrived = attempt.index >= attempt.stages
+    arrived = attempt.stage >= attempt.last
     better = arrived & jnp.where(settling, candidate.succeeds(old), candidate.score < old.score)
     unpruned = better & (candidate.rank != old.rank)
     search = replace(
@@ -59,9 +59,9 @@ def _review(search: Search) -> Search:
         agenda=search.agenda._replace(pruned=search.agenda.pruned & ~unpruned),
     )
 
-    contender = (attempt.index == attempt.stages) & (candidate.score < _CONTENDER * old.score)
+    contender = (attempt.stage == attempt.last) & (candidate.score < _CONTENDER * old.score)
     going_on = settling | ~arrived | contender
-    following = select(going_on, _continued(search, errors, candidate), _restarted(search))
+    following = select(going_on, _continued(search, halved, errors, candidate), _restarted(search))
     # A first attempt that is stopped on the way still jumps to the problem's depth.
     stopped = search.stopping & (arrived | (attempt.number > 0))
     search = replace(
@@ -85,20 +85,24 @@ class _Next(NamedTuple):
     progress: Progress
 
 
-def _continued(search: Search, errors: MeshErrors, candidate: Candidate) -> _Next:
+def _continued(search: Search, halved: Passes, errors: MeshErrors, candidate: Candidate) -> _Next:
     """The next stage of the same path, on a new mesh."""
     problem, stage, attempt = search.problem, search.coarse, search.attempt
     settling = search.phase == Phase.SETTLE
-    arrived = attempt.index >= attempt.stages
-    attempt = attempt._replace(index=jnp.where(search.stopping, attempt.stages, attempt.index + 1))
+    arrived = attempt.stage >= attempt.last
+    attempt = attempt._replace(stage=jnp.where(search.stopping, attempt.last, attempt.stage + 1))
     sharper = stage.setting._replace(smoothing=_SHARPENING * stage.setting.smoothing)
     setting = select(settling, sharper, attempts.setting_of(problem, attempt))
 
-    path = deepened(stage.setting.apply(problem), stage.scheme, stage.path, setting.depth)
+    path = deepened(stage.path, halved, setting.depth)
     # There is no use in a mesh that is much more accurate than the optimiser.
-    tol = jnp.clip(0.1 * jnp.nan_to_num(stage.gradient), jnp.where(arrived, 0.005, 0.03), 0.1)
-    wanted = demand(errors, path.mesh, stage.scheme, setting.depth, tol, 0.3 * tol)
-    path = path.onto(path.mesh.equidistribute(wanted, path.mesh.capacity), path.degree)
+    gradient = jnp.nan_to_num(stage.gradient)
+    tol = jnp.clip(0.1 * gradient, jnp.where(arrived, 0.003, 0.03), 0.1)
+    weights_tol = jnp.maximum(tol, 0.05 * gradient)
+    wanted = demand(errors, path.mesh, stage.scheme, setting.depth, weights_tol, 0.3 * tol)
+    remeshed = path.onto(path.mesh.equidistribute(wanted, path.mesh.capacity), path.degree)
+    # A new mesh moves the minimum, so one that is nearly right is kept.
+    path = select(arrived & (jnp.max(wanted) < 1.25), path, remeshed)
 
     unchanged = search.phase, search.reason, search.progress
     phase, reason, progress = select(settling, _settled(search, candidate), unchanged)
@@ -109,9 +113,8 @@ def _settled(search: Search, candidate: Candidate) -> tuple[Array, Array, Progre
     """Whether to settle further, polish, or certify what there is, and why."""
     stage = search.coarse
     if isinstance(search.problem.activation, ReLU):
-        progress = search.progress.after(
-            candidate.score, search.progress.gradient, _RELU_RESOLUTION
-        )
+        worthwhile = _RELU_RESOLUTION * jnp.clip(search.work / 20, 0.05, 1)
+        progress = search.progress.after(candidate.score, search.progress.gradient, worthwhile)
         over = progress.idle >= 3
         reason = choose((over, Reason.KINK), otherwise=Reason.BUDGET)
     else:

@@ -12,7 +12,6 @@ from jaxtyping import Array, Bool, Float, Int
 from geodesics._control import select
 
 Vector = Float[Array, "*shape"]
-ValueAndGradient = Callable[[Vector], tuple[Float[Array, ""], Vector]]
 
 _SUFFICIENT_DECREASE = 1e-4
 _CURVATURE = 0.9
@@ -23,6 +22,7 @@ class Point(NamedTuple):
     x: Vector
     value: Float[Array, ""]
     gradient: Vector
+    aux: Array  # whatever else the function wants kept
 
 
 class Memory(eqx.Module):
@@ -80,7 +80,7 @@ class _Bracket(NamedTuple):
 
 
 def line_search(
-    function: ValueAndGradient, start: Point, direction: Vector, first: Array
+    function: Callable[[Vector], Point], start: Point, direction: Vector, first: Array
 ) -> tuple[Point, Bool[Array, ""], Int[Array, ""]]:
     """A point that meets the weak Wolfe conditions, whether one was found, and the trials used."""
     slope = jnp.vdot(start.gradient, direction)
@@ -88,8 +88,7 @@ def line_search(
 
     def attempt(bracket: _Bracket) -> _Bracket:
         length = bracket.length
-        x = start.x + length * direction
-        trial = Point(x, *function(x))
+        trial = function(start.x + length * direction)
         rise, new_slope = trial.value - start.value, jnp.vdot(trial.gradient, direction)
         # Near a minimum the value drowns in rounding, while the slope still tells the decrease.
         rise = jnp.where(jnp.abs(rise) < noise, length * (slope + new_slope) / 2, rise)
@@ -129,7 +128,7 @@ class Descent(NamedTuple):
 
 
 def minimise(
-    function: ValueAndGradient,
+    function: Callable[[Vector], Point],
     precondition: Callable[[Vector], Vector],
     descent: Descent,
     done: Callable[[Descent], Bool[Array, ""]],

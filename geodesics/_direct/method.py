@@ -6,12 +6,12 @@ import math
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from bvpax import Mesh
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
+from bvpax import Mesh
 from geodesics._certificate import Verified
 from geodesics._collapse import is_collapsed, live_directions
-from geodesics._control import full_precision, replace, when
+from geodesics._control import kernel, replace, when
 from geodesics._direct import attempts, explore, polish
 from geodesics._direct.discrete import Path
 from geodesics._direct.plan import Level, Plan
@@ -24,14 +24,14 @@ from geodesics._outcome import Outcome, Reason
 from geodesics._problem import Problem
 
 # In the nominal seconds of `Level.work`.
-_BUDGET = 50.0
-_CHEAP_WORK = 3.0
+_BUDGET = 60.0
+_CHEAP_WORK = 3.5
 _MOST_STARTS = 24
 _MOST_INTERVALS = 256
 
-_explore = full_precision(explore.explore)
-_polish = full_precision(polish.polish)
-_certify = full_precision(polish.certify)
+_explore = kernel(explore.explore)
+_polish = kernel(polish.polish)
+_certify = kernel(polish.certify)
 
 
 class Direct(eqx.Module):
@@ -175,7 +175,7 @@ def _no_weights(problem: Problem, plan: Plan) -> Candidate:
     )
 
 
-@full_precision
+@kernel
 def _init(
     plan: Plan,
     problem: Problem,
@@ -214,7 +214,7 @@ def _init(
     return _with_blanks(replace(search, coarse=explore.begin(search, setting, path)))
 
 
-@full_precision
+@kernel
 def _finish(search: Search) -> Geodesic:
     problem, outcome = search.problem, Outcome(search.reason)
     verified = jax.tree.map(lambda x: jnp.where(outcome.failed, jnp.nan, x), search.verified)

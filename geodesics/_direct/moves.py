@@ -2,9 +2,9 @@
 
 import jax
 import jax.numpy as jnp
-from bvpax import Mesh
 from jaxtyping import Array, PRNGKeyArray
 
+from bvpax import Mesh
 from geodesics._direct.discrete import Passes, Path, per_interval
 from geodesics._direct.schemes import Scheme
 from geodesics._dynamics import features, velocity
@@ -20,17 +20,23 @@ def constant_start(
     Small weights would fall into the collapsed minimum; a `gain` of zero asks for that.
     """
     dtype, activation = problem.dtype, problem.activation
-    points = jnp.append(problem.inputs, jnp.linspace(-3, 3, 13, dtype=dtype))
-    slope = jnp.nanmax(jnp.abs(jax.jvp(activation, (points,), (jnp.ones_like(points),))[1]))
     ratio = problem.variance(problem.targets.T) / problem.variance(problem.inputs.T)
     growth = jnp.nan_to_num(jnp.maximum(jnp.log(ratio) / 2 - 1, 0), posinf=0) / problem.depth
 
+    def steepest(points: Array) -> Array:
+        return jnp.nanmax(jnp.abs(jax.jvp(activation, (points,), (jnp.ones_like(points),))[1]))
+
+    A = problem.initial_state()
+    # Inputs that must grow see only the slope where they are. Others soon roam.
+    slope = jnp.maximum(steepest(A), (growth == 0) * steepest(jnp.linspace(-3, 3, 13, dtype=dtype)))
     U = near_identity(problem.width, problem.bias, noise, key, dtype)
-    U += growth * jnp.eye(*U.shape, dtype=dtype)
+    U = (U + growth * jnp.eye(*U.shape, dtype=dtype)) / jnp.where(slope > 0, slope, 1)
     if problem.bias:
-        # Only the differences between samples are to grow, not their mean.
-        U = U.at[:, -1].add(-growth * (activation(problem.initial_state()) @ problem.shares))
-    U *= gain / jnp.where(slope > 0, slope, 1)
+        # The differences between samples are to grow, while their mean stays where it is.
+        U = U.at[:, -1].add(
+            -(growth > 0).astype(dtype) * velocity(A, U, 1, activation) @ problem.shares
+        )
+    U *= gain
 
     count = jnp.ceil(problem.depth * (1 + growth) / scheme.longest_step) + 5
     even = Mesh.uniform(count, capacity, dtype)
@@ -39,13 +45,13 @@ def constant_start(
     return Path.from_coefficients(mesh, WeightPath.constant(U, mesh, scheme.degree).coefficients)
 
 
-def deepened(problem: Problem, scheme: Scheme, path: Path, depth: Array) -> Path:
+def deepened(path: Path, halved: Passes, depth: Array) -> Path:
     """Weights that trace the same path at another depth, with the extra time where it is slow."""
-    passes, mesh, coefficients = Passes(problem, scheme, path), path.mesh, path.coefficients
+    problem, mesh, coefficients = halved.problem, path.mesh, path.coefficients
 
     def refit(i: Array) -> tuple[Array, Array]:
         """The ridge regression of the velocity on the features, and the relative speed."""
-        A = (passes.state(i) + passes.state(i + 1)) / 2
+        A = halved.states[2 * i + 1]
         moving = velocity(A, coefficients[i, 0], 1, problem.activation)
         fit = problem.ridge_fit(features(A, problem.activation, problem.bias), moving)
         return fit, jnp.linalg.norm(moving) / jnp.linalg.norm(A)

@@ -34,7 +34,7 @@ class Level:
     @property
     def pairs(self) -> int:
         """The L-BFGS memory: as long as stays cheap to read at every iteration."""
-        return min(max(4_000_000 // self.size, 10), 50)
+        return min(max(4_000_000 // self.size, 10), 50 if isinstance(self.scheme, Gauss) else 30)
 
     def fit(self, path: Path) -> Path:
         return path.resized(self.capacity, self.scheme.degree)
@@ -43,12 +43,12 @@ class Level:
         """The cost of one iteration, in nominal seconds.
 
         Budgets count this and not the clock, so that a solve gives the same result every time.
-        The constants are fitted to one core of a recent x86 processor.
+        The constants are fitted to two cores of a recent x86 processor.
         """
         words = problem.dtype.itemsize / 4
         entries = len(problem.inputs) * problem.width
-        velocity = 3e-6 + 2.5e-11 * words * entries * (48 + problem.width)
-        memory = 4e-10 * words * self.pairs * self.size
+        velocity = 4e-6 + 3.7e-11 * words * entries * (48 + problem.width)
+        memory = 5e-10 * words * self.pairs * self.size
         return intervals * (self.scheme.evaluations * velocity) + memory
 
     def floats(self, problem: Problem) -> int:

@@ -7,7 +7,7 @@ from geodesics._certificate import verify
 from geodesics._control import replace, select, when
 from geodesics._direct.attempts import final_setting
 from geodesics._direct.discrete import Path
-from geodesics._direct.refinement import demand, estimate_errors
+from geodesics._direct.refinement import demand
 from geodesics._direct.stage import Stage
 from geodesics._direct.state import Phase, Progress, Search, choose
 from geodesics._outcome import Reason
@@ -21,9 +21,7 @@ def begin(search: Search, path: Path, target: Array) -> Stage:
     level = search.plan.last
     left = search.budget - search.work
     limit = search.affordable(level, path.mesh.count, left, _STAGE_EVALUATIONS)
-    return Stage.begin(
-        level.scheme, final_setting(search.problem), path, level.pairs, limit, target
-    )
+    return Stage.begin(search.problem, level, final_setting(search.problem), path, limit, target)
 
 
 def polish(search: Search, evaluations: Array) -> Search:
@@ -43,8 +41,8 @@ def _review(search: Search) -> Search:
     problem, stage, goal = search.problem, search.fine, search.goal
     assert stage is not None
     mesh = stage.mesh
-    errors = estimate_errors(problem, stage.scheme, stage.path)
-    candidate = search.judged(stage, errors)
+    halved, errors = stage.halved(problem)
+    candidate = search.judged(stage, halved, errors)
     progress = search.progress.after(candidate.score, stage.gradient, search.resolution)
     search = replace(
         search.after_stage(stage, search.plan.last),

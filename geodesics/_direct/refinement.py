@@ -3,12 +3,11 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from bvpax import Mesh
 from jaxtyping import Array, Float
 
+from bvpax import Mesh
 from geodesics._direct.discrete import Passes, Path
-from geodesics._direct.schemes import Scheme
-from geodesics._problem import Problem
+from geodesics._direct.schemes import Scheme, State
 
 _MOST_COARSENING = 0.75
 _MOST_REFINEMENT = 3.0
@@ -21,12 +20,16 @@ class MeshErrors(NamedTuple):
     states: Float[Array, " capacity"]  # one step against two halves
 
 
-def estimate_errors(problem: Problem, scheme: Scheme, path: Path) -> MeshErrors:
-    passes = Passes(problem, scheme, path.bisected())
-    mesh, halved = path.mesh, passes.path.mesh
-    residual = Path(halved, passes.value_and_gradient()[1])
-    held = residual.onto(mesh, path.degree).bisected()
-    missed = (residual.variables - held.variables).reshape(mesh.capacity, -1)
+def estimate_errors(path: Path, passes: Passes, final_momentum: State) -> MeshErrors:
+    """The errors of `path`, given the passes along its bisection.
+
+    B starts from the path's own B_1. The bisection's differs by the error in A_1 over λ, which
+    would swamp the local errors.
+    """
+    problem, scheme, mesh, halved = passes.problem, passes.scheme, path.mesh, passes.path.mesh
+    pull = Path(halved, passes.backward(final_momentum)[1])
+    held = pull.onto(mesh, path.degree).bisected()
+    missed = (pull.variables - held.variables).reshape(mesh.capacity, -1)
     coefficients, steps = path.coefficients, problem.depth * mesh.lengths
 
     def step_error(i: Array) -> Array:

@@ -2,16 +2,15 @@
 
 import abc
 from collections.abc import Callable
-from typing import ClassVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from bvpax import gauss_rule, gauss_tableau, legendre_basis
 from jax import lax
 from jaxtyping import Array, Float
 
+from bvpax import gauss_rule, gauss_tableau, legendre_basis
 from geodesics._activations import Activation
 from geodesics._dynamics import has_bias, optimal_weights, velocity
 from geodesics._weights import evaluate_polynomial
@@ -24,10 +23,10 @@ Coefficients = Float[Array, "terms w columns"]
 class Scheme(eqx.Module):
     """A stepper, and the degree of the weights that goes with it."""
 
-    degree: eqx.AbstractVar[int]
-    order: eqx.AbstractVar[int]
-    longest_step: eqx.AbstractVar[float]  # in t; beyond it the optimiser exploits the error
-    evaluations: eqx.AbstractVar[int]  # of the velocity in a typical step, to estimate work
+    degree: int = eqx.field(static=True)
+    order: int = eqx.field(static=True)
+    longest_step: float = eqx.field(static=True)  # in t; beyond it the optimiser exploits the error
+    evaluations: int = eqx.field(static=True)  # of the velocity in a typical step, to estimate work
 
     @abc.abstractmethod
     def forward(
@@ -45,10 +44,8 @@ class Scheme(eqx.Module):
 class RungeKutta4(Scheme):
     """The classical explicit method, with weights that are linear on each interval."""
 
-    degree: ClassVar[int] = 1
-    order: ClassVar[int] = 4
-    longest_step: ClassVar[float] = 1.0
-    evaluations: ClassVar[int] = 4
+    def __init__(self) -> None:
+        super().__init__(degree=1, order=4, longest_step=1.0, evaluations=4)
 
     def forward(
         self, A: State, U: Coefficients, h: Array, activation: Activation
@@ -78,16 +75,9 @@ class Gauss(Scheme):
     Its adjoint is the same collocation, run backward on B with the stages of A held fixed.
     """
 
-    degree: int = eqx.field(static=True)
-    longest_step: ClassVar[float] = 2.0
-
-    @property
-    def order(self) -> int:  # pyright: ignore[reportIncompatibleVariableOverride]
-        return 2 * (self.degree + 1)
-
-    @property
-    def evaluations(self) -> int:  # pyright: ignore[reportIncompatibleVariableOverride]
-        return 5 * (self.degree + 1)
+    def __init__(self, degree: int) -> None:
+        stages = degree + 1
+        super().__init__(degree, order=2 * stages, longest_step=2.0, evaluations=4 * stages)
 
     def forward(
         self, A: State, U: Coefficients, h: Array, activation: Activation
@@ -110,7 +100,7 @@ class Gauss(Scheme):
     def _collocate(
         self, slope: Callable[[Stages], Stages], start: State, h: Array, tableau: np.ndarray
     ) -> tuple[State, Stages]:
-        """Sweep to the stages' fixed point. Failure gives NaN, which a line search backs off from."""
+        """Sweep to the stages' fixed point. Failure gives NaN, and a line search backs off."""
         eps = float(jnp.finfo(start.dtype).eps)
 
         def unsettled(carry: tuple) -> Array:

@@ -5,14 +5,16 @@ from typing import NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from bvpax import Mesh
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
+from bvpax import Mesh
 from geodesics._activations import smoothed
 from geodesics._control import replace, when
 from geodesics._direct.discrete import Passes, Path
 from geodesics._direct.lbfgs import Descent, Memory, Point, minimise
+from geodesics._direct.plan import Level
 from geodesics._direct.preconditioner import Preconditioner, kronecker_preconditioner
+from geodesics._direct.refinement import MeshErrors, estimate_errors
 from geodesics._direct.schemes import Scheme
 from geodesics._problem import Problem
 
@@ -48,19 +50,20 @@ class Stage(eqx.Module):
     @classmethod
     def begin(
         cls,
-        scheme: Scheme,
+        problem: Problem,
+        level: Level,
         setting: Setting,
         path: Path,
-        pairs: int,
         limit: ArrayLike,
         target: ArrayLike,
     ) -> "Stage":
         x, zero = path.variables, jnp.int32(0)
-        unevaluated = Point(x, jnp.full((), jnp.inf, x.dtype), jnp.zeros_like(x))
-        descent = Descent(unevaluated, Memory.empty(pairs, x), zero, zero)
+        value, momentum = jnp.full((), jnp.inf, x.dtype), jnp.zeros_like(problem.initial_state())
+        unevaluated = Point(x, value, jnp.zeros_like(x), momentum)
+        descent = Descent(unevaluated, Memory.empty(level.pairs, x), zero, zero)
         limit, target = jnp.asarray(limit).astype(jnp.int32), jnp.asarray(target, x.dtype)
         return cls(
-            scheme, setting, path.mesh, descent, Preconditioner.empty(x), zero, limit, target
+            level.scheme, setting, path.mesh, descent, Preconditioner.empty(x), zero, limit, target
         )
 
     @property
@@ -83,6 +86,11 @@ class Stage(eqx.Module):
     def finished(self) -> Bool[Array, ""]:
         return self.converged | self.descent.stuck | (self.descent.evaluations >= self.limit)
 
+    def halved(self, problem: Problem) -> tuple[Passes, MeshErrors]:
+        """The same weights with twice the steps, and what that shows the mesh to miss."""
+        passes = Passes(self.setting.apply(problem), self.scheme, self.path.bisected())
+        return passes, estimate_errors(self.path, passes, self.descent.point.aux)
+
     def run(self, problem: Problem, evaluations: Array, key: PRNGKeyArray) -> "Stage":
         """Descend for about so many evaluations. Where it is paused does not change the result."""
         problem = self.setting.apply(problem)
@@ -94,7 +102,7 @@ class Stage(eqx.Module):
             x, spent = self.descent.point.x, self.descent.evaluations
             here = passes(x)
             preconditioner = kronecker_preconditioner(here, jax.random.fold_in(key, spent))
-            return Point(x, *here.value_and_gradient()), preconditioner, spent + _REFRESH_EVERY
+            return here.point(), preconditioner, spent + _REFRESH_EVERY
 
         point, preconditioner, refresh_at = when(
             self.descent.evaluations >= self.refresh_at,
@@ -103,7 +111,7 @@ class Stage(eqx.Module):
         )
         pause_at = jnp.minimum(refresh_at, self.descent.evaluations + evaluations)
         descent = minimise(
-            lambda x: passes(x).value_and_gradient(),
+            lambda x: passes(x).point(),
             preconditioner,
             self.descent._replace(point=point),
             lambda now: replace(self, descent=now).finished | (now.evaluations >= pause_at),

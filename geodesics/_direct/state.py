@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
+from geodesics._activations import ReLU
 from geodesics._certificate import Verified
 from geodesics._collapse import is_collapsed, live_directions
 from geodesics._control import replace
@@ -31,7 +32,7 @@ class Phase(enum.IntEnum):
     DONE = 5
 
 
-def choose(*cases: tuple[ArrayLike, int], otherwise: ArrayLike) -> Int[Array, ""]:
+def choose(*cases: tuple[ArrayLike, ArrayLike], otherwise: ArrayLike) -> Int[Array, ""]:
     """The code of the first case whose condition holds."""
     conditions, codes = zip(*cases, strict=True)
     codes = [jnp.int32(code) for code in codes]
@@ -50,17 +51,17 @@ class Candidate(NamedTuple):
     collapsed: Bool[Array, ""]
 
     def succeeds(self, earlier: "Candidate") -> Bool[Array, ""]:
-        """Whether it replaces the path that it descends from. Being more stationary, it wins ties."""
+        """Whether it replaces the path it descends from. Being more stationary, it wins ties."""
         return self.score < (1 + 1e-3) * earlier.score
 
 
 class Attempt(NamedTuple):
-    """Stage 0 is at `start`, stage `stages` at the problem's setting, and one more may refine it."""
+    """Stage 0 is at `start`, stage `last` at the problem's setting; one more may refine it."""
 
     number: Int[Array, ""]
     start: Setting
-    stages: Int[Array, ""]
-    index: Int[Array, ""]
+    last: Int[Array, ""]
+    stage: Int[Array, ""]
 
 
 class Agenda(NamedTuple):
@@ -139,10 +140,11 @@ class Search(eqx.Module):
         """The evaluations that `work` pays for; never so few that a stage is useless."""
         return jnp.clip(work / level.work(self.problem, intervals.astype(work.dtype)), 20, most)
 
-    def judged(self, stage: Stage, errors: MeshErrors) -> Candidate:
+    def judged(self, stage: Stage, halved: Passes, errors: MeshErrors) -> Candidate:
         """The stage's path as the true network on a halved mesh sees it, so that cheating shows."""
         problem = self.problem
-        passes = Passes(problem, stage.scheme, stage.path.bisected())
+        smoothed = isinstance(problem.activation, ReLU)
+        passes = Passes(problem, stage.scheme, halved.path) if smoothed else halved
         rank = live_directions(problem, stage.path.weights(problem.depth))
         return Candidate(
             path=self.plan.last.fit(stage.path),

@@ -43,7 +43,7 @@ class Mesh(eqx.Module):
         """The interval that holds `t`, closed on the left, and the position in it from 0 to 1."""
         passed = jnp.searchsorted(self.nodes, t, side="right", method="compare_all")
         index = jnp.clip(passed - 1, 0, self.count - 1)
-        return index, (t - self.nodes[index]) / self.lengths[index]
+        return index, (jnp.asarray(t) - self.nodes[index]) / self.lengths[index]
 
     def scan(
         self,

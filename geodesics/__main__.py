@@ -1,0 +1,3 @@
+from geodesics._cli.app import app
+
+app(prog_name="geodesics")

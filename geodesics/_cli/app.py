@@ -1,0 +1,147 @@
+"""The commands and their options."""
+
+import contextlib
+import enum
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+app = typer.Typer(
+    help="Representation geodesics of Leaky ResNets.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+)
+
+
+class Dtype(enum.StrEnum):
+    float32 = "float32"
+    float64 = "float64"
+
+
+class Loss(enum.StrEnum):
+    mse = "mse"
+    cross_entropy = "cross_entropy"
+
+
+class Decimal(enum.StrEnum):
+    point = "."
+    comma = ","
+
+
+Data = Annotated[Path, Argument(help="A CSV, TSV or NPZ file with a row for each sample.")]
+Precision = Annotated[Dtype, Option(help="The precision to compute in.")]
+AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
+DropMissing = Annotated[bool, Option("--drop-missing", help="Leave out rows with missing values.")]
+DecimalMark = Annotated[Decimal | None, Option(help="The decimal mark, where it is ambiguous.")]
+Quiet = Annotated[bool, Option("--quiet", help="Show no progress.")]
+
+
+@contextlib.contextmanager
+def _command() -> Iterator[None]:
+    """Allow float64, and turn what a user can put right into a message and an exit code."""
+    import jax
+
+    from geodesics._outcome import SolveError
+
+    jax.config.update("jax_enable_x64", True)
+    try:
+        yield
+    except (ValueError, OSError, MemoryError, SolveError) as error:
+        typer.echo(f"Error: {error}", err=True)
+        raise typer.Exit(1) from None
+
+
+@app.command()
+def solve(
+    data: Data,
+    targets: Annotated[
+        str | None, Option(help="Columns to predict, as a,b. A text column is taken as classes.")
+    ] = None,
+    inputs: Annotated[
+        str | None, Option(help="Input columns.", show_default="the other columns of numbers")
+    ] = None,
+    categorical: Annotated[
+        str | None, Option(help="Columns to treat as classes: text inputs, or a numbered target.")
+    ] = None,
+    drop_missing: DropMissing = False,
+    decimal: DecimalMark = None,
+    test_fraction: Annotated[float, Option(help="The share of the rows to hold out.")] = 0.0,
+    seed: Annotated[int, Option(min=0, max=2**32 - 1, help="For the split and the starts.")] = 0,
+    depth: Annotated[
+        float | None, Option(help="The effective depth D.", show_default="8; 2 for classes")
+    ] = None,
+    weight_decay: Annotated[
+        float | None, Option(help="λ.", show_default="0.01; 0.003 for classes")
+    ] = None,
+    width: Annotated[
+        int | None, Option(help="Neurons.", show_default="the data's, and at least 8")
+    ] = None,
+    activation: Annotated[str, Option(help="relu, softplus, tanh or identity.")] = "relu",
+    sharpness: Annotated[float | None, Option(help="Of softplus.", show_default="1")] = None,
+    bias: Annotated[bool, Option(help="Whether the layers have biases.")] = True,
+    loss: Annotated[Loss | None, Option(help="The loss.", show_default="by the target")] = None,
+    dtype: Precision = Dtype.float64,
+    tol: Annotated[
+        float | None, Option(help="For the certificate.", show_default="1e-6; 1e-2 in float32")
+    ] = None,
+    effort: Annotated[float, Option(help="Scales the budget of work.")] = 1.0,
+    max_seconds: Annotated[
+        float | None, Option(help="End the search by then, and keep the best path.")
+    ] = None,
+    out: Annotated[
+        Path | None, Option(help="Where to save.", show_default="run.nc, or run-2.nc if taken")
+    ] = None,
+    as_json: AsJson = False,
+    quiet: Quiet = False,
+) -> None:
+    """Find a geodesic from a table's inputs to its targets. Ctrl-C keeps the best path so far."""
+    with _command():
+        from geodesics._cli import solve as job
+
+        out = job.destination(out, data)
+        task = job.read_task(
+            data, targets, inputs, categorical, loss, drop_missing, decimal, test_fraction, seed
+        )
+        problem = job.pose(task, depth, weight_decay, width, activation, sharpness, bias, dtype)
+        geodesic = job.solve_and_save(task, problem, tol, effort, max_seconds, seed, out, not quiet)
+        job.report(task, geodesic, out, as_json)
+
+
+@app.command()
+def predict(
+    run: Annotated[Path, Argument(help="A file that `solve` saved.")],
+    data: Data,
+    out: Annotated[
+        Path | None, Option(help="A CSV file to write.", show_default="standard output")
+    ] = None,
+    probabilities: Annotated[
+        bool, Option("--probabilities", help="Add a column for each class.")
+    ] = False,
+    drop_missing: DropMissing = False,
+    decimal: DecimalMark = None,
+    dtype: Precision = Dtype.float64,
+    as_json: AsJson = False,
+) -> None:
+    """Apply a saved geodesic to a table, and answer in the targets' units or labels."""
+    with _command():
+        from geodesics._cli.predict import predict
+
+        predict(run, data, out, probabilities, drop_missing, decimal, dtype, as_json)
+
+
+@app.command()
+def demo(
+    out: Annotated[Path, Option(help="The figure to write.")] = Path("geodesic.png"),
+    dtype: Precision = Dtype.float64,
+    as_json: AsJson = False,
+    quiet: Quiet = False,
+) -> None:
+    """Solve a small task with a bottleneck, and draw its geodesic."""
+    with _command():
+        from geodesics._cli.demo import demo
+
+        demo(out, dtype, as_json, not quiet)

@@ -1,0 +1,58 @@
+"""What the commands print, and where they may write."""
+
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+import typer
+
+from geodesics._files import check_writable
+from geodesics._geodesic import Geodesic
+from geodesics._summary import collapse_reason, format_rows
+
+
+def note(text: str) -> None:
+    typer.echo(text, err=True)
+
+
+def check_destination(out: Path, *sources: Path) -> None:
+    check_writable(out)
+    if out.exists() and any(source.exists() and out.samefile(source) for source in sources):
+        raise ValueError(f"--out {out} would overwrite a file that is being read. Choose another.")
+
+
+def _number(value: Any) -> float | None:
+    """JSON has no infinity."""
+    return float(value) if math.isfinite(value) else None
+
+
+def print_result(
+    geodesic: Geodesic, as_json: bool, fields: dict[str, Any], rows: dict[str, str]
+) -> None:
+    """The result, with a command's own `fields` in JSON or its own `rows` in text."""
+    if not as_json:
+        typer.echo(f"{geodesic}\n{format_rows(rows)}")
+        return
+    problem, certificate = geodesic.problem, geodesic.certificate
+    common = {
+        "objective": _number(geodesic.objective),
+        "certified": bool(geodesic.certified),
+        "outcome": geodesic.outcome.name,
+        "reason": geodesic.outcome.reason,
+        "collapsed": bool(geodesic.collapsed),
+        "message": collapse_reason(geodesic) if geodesic.collapsed else geodesic.outcome.advice,
+        "hamiltonian": _number(geodesic.hamiltonian) if geodesic.certified else None,
+        "hamiltonian_range": [_number(end) for end in certificate.hamiltonian_range],
+        "certificate": {
+            name: _number(getattr(certificate, name))
+            for name in ("stationarity", "drift", "objective_error", "tol", "smoothing")
+        },
+        "samples": len(problem.inputs),
+        "depth": float(problem.depth),
+        "weight_decay": float(problem.weight_decay),
+        "width": problem.width,
+        "loss": problem.loss,
+        "dtype": problem.dtype.name,
+    }
+    typer.echo(json.dumps(common | fields))

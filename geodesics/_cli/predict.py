@@ -1,0 +1,102 @@
+"""`geodesics predict`: a saved geodesic's answers for a table."""
+
+import json
+from pathlib import Path
+
+import equinox as eqx
+import jax
+import numpy as np
+import typer
+from jaxtyping import Float
+from rich.console import Console
+from rich.progress import track
+
+from geodesics._cli.output import check_destination, note
+from geodesics._files import write_atomically
+from geodesics._geodesic import Geodesic
+from geodesics._models import LeakyResNet
+from geodesics._storage import load
+from geodesics._tables.encoding import Column, Encoding
+from geodesics._tables.read import read_table
+from geodesics._tables.select import default_inputs
+from geodesics._tables.table import Table, listing
+from geodesics._tables.write import to_csv
+
+_BATCH = 512
+
+
+def apply_model(
+    model: LeakyResNet, inputs: Float[np.ndarray, "n d_in"]
+) -> Float[np.ndarray, "n d_out"]:
+    size, console = min(_BATCH, len(inputs)), Console(stderr=True)
+    # Equal batches compile once.
+    padded = np.pad(inputs, ((0, -len(inputs) % size), (0, 0)), mode="edge")
+    batches = padded.astype(model.weights.coefficients.dtype).reshape(-1, size, inputs.shape[1])
+    shown = track(
+        batches, "predicting", console=console, transient=True, disable=not console.is_terminal
+    )
+    batched = eqx.filter_jit(lambda model, batch: jax.vmap(model)(batch))
+    outputs = np.concatenate([np.asarray(batched(model, batch)) for batch in shown])[: len(inputs)]
+    if failures := int(np.sum(~np.isfinite(outputs).all(axis=1))):
+        raise ValueError(f"The network overflows on {failures} rows. Check them for huge values.")
+    return outputs
+
+
+def _unnamed_encoding(geodesic: Geodesic, table: Table) -> Encoding:
+    """A geodesic solved from arrays knows no names, so it takes the numbers in their order."""
+    names, problem = default_inputs(table), geodesic.problem
+    d_in, d_out = problem.inputs.shape[1], problem.targets.shape[1]
+    if len(names) != d_in:
+        raise ValueError(
+            f"This geodesic was solved from arrays, so it needs a table of exactly its {d_in} "
+            f"inputs, in order. This one has {len(names)} columns of numbers: {listing(names)}."
+        )
+    targets = [Column(f"y{k}") for k in range(d_out)]
+    if problem.loss == "cross_entropy":
+        targets = [Column("label", classes=tuple(map(str, range(d_out))))]
+    return Encoding(tuple(map(Column, names)), tuple(targets))
+
+
+def predict(
+    run: Path,
+    data: Path,
+    out: Path | None,
+    probabilities: bool,
+    drop_missing: bool,
+    decimal: str | None,
+    dtype: str,
+    as_json: bool,
+) -> None:
+    if out is not None:
+        check_destination(out, run, data)
+    geodesic = load(run)
+    stored = geodesic.encoding
+    table = read_table(data, [column.name for column in stored.inputs] if stored else (), decimal)
+    encoding = stored or _unnamed_encoding(geodesic, table)
+    if probabilities and not encoding.classes:
+        raise ValueError("--probabilities needs classes, and this geodesic predicts numbers.")
+
+    found = {table.find_one(column.name): column for column in encoding.inputs}
+    if len(found) < len(encoding.inputs):
+        raise ValueError("Two of the inputs have names that match one column. Spell them exactly.")
+    rows = table.complete_rows(
+        [name for name, column in found.items() if column.classes is None],
+        [name for name, column in found.items() if column.classes is not None],
+        drop_missing,
+    ).rename(columns={name: column.name for name, column in found.items()})
+    model = jax.tree.map(lambda x: x.astype(dtype) if eqx.is_array(x) else x, geodesic.model)
+    outputs = apply_model(model, encoding.encode_inputs(rows))
+
+    answers = encoding.decode(outputs)
+    if probabilities:
+        names = [f"P({label})" for label in encoding.classes or ()]
+        answers[names] = np.asarray(geodesic.problem.predictions(outputs.T)).T  # pyright: ignore
+    if dropped := len(table.cells) - len(rows):
+        note(f"Dropped {dropped} rows with missing values; source_row numbers the others from 1.")
+        answers.insert(0, "source_row", rows.index + 1)
+    if out is not None:
+        write_atomically(out, to_csv(answers).encode())
+    if as_json:
+        typer.echo(json.dumps({"samples": len(rows), "predictions": answers.to_dict("list")}))
+    elif out is None:
+        typer.echo(to_csv(answers), nl=False)

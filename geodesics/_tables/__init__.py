@@ -1,0 +1,1 @@
+"""Users' tables: read them, choose their columns, and encode those as arrays."""
