@@ -1,4 +1,4 @@
-"""Recognise the collapsed branch, on which the network ignores its inputs."""
+"""Count the directions that a path carries: too many, or none, which is collapse."""
 
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
@@ -15,6 +15,21 @@ def live_directions(problem: Problem, weights: WeightPath) -> Int[Array, ""]:
     """How many directions the weights carry through the middle of the path."""
     V = jnp.nan_to_num(weights(0.5)[:, : problem.width] / problem.depth, posinf=0, neginf=0)
     return jnp.sum(jnp.linalg.eigvalsh(V @ V.T) > _LIVE_SINGULAR_VALUE**2, dtype=jnp.int32)
+
+
+def price_of_direction(problem: Problem) -> Float[Array, ""]:
+    """λD/2: about what it adds to J to carry one more direction through the depth."""
+    return problem.weight_decay * problem.depth / 2
+
+
+def is_wasteful(problem: Problem, final: Float[Array, "w n"], live: Array) -> Bool[Array, ""]:
+    """Whether the weakest of the `live` directions adds less variance than its price.
+
+    In a linear network, that makes it worth dropping.
+    """
+    variances = problem.principal_variances(jnp.nan_to_num(problem.predictions(final)))
+    weakest = jnp.where(live > len(variances), 0, variances[live - 1])
+    return weakest < price_of_direction(problem)
 
 
 def is_collapsed(problem: Problem, final: Float[Array, "w n"], live: Array) -> Bool[Array, ""]:

@@ -172,7 +172,15 @@ class Problem(eqx.Module):
         gram += jnp.diag(1e-3 * spread * (jnp.arange(len(gram)) < self.width) + floor)
         return jnp.linalg.solve(gram, (features * self.shares) @ values.T).T
 
+    def _deviations(self, values: Float[Array, "d n"]) -> Float[Array, "d n"]:
+        mean = jnp.sum(values * self.shares, axis=1, keepdims=True)
+        return (values - mean) * jnp.sqrt(self.shares)
+
     def variance(self, values: Float[Array, "d n"]) -> Float[Array, ""]:
         """The variance over the samples, summed over the rows."""
-        centred = values - jnp.sum(values * self.shares, axis=1, keepdims=True)
-        return jnp.sum(centred**2 * self.shares)
+        return jnp.sum(self._deviations(values) ** 2)
+
+    def principal_variances(self, values: Float[Array, "d n"]) -> Float[Array, " d"]:
+        """From the largest down."""
+        deviations = self._deviations(values)
+        return jnp.linalg.eigvalsh(deviations @ deviations.T)[::-1]

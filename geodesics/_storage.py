@@ -35,7 +35,7 @@ _VARIABLES = (
         "lengths": (("interval",), "lengths of the mesh intervals in p"),
         "coefficients": (
             ("interval", "degree", "neuron", "feature"),
-        "W = sum over k of coefficients[k] sqrt(2k + 1) P_k(2s - 1), for s from 0 to 1 across "
+            "W = sum over k of coefficients[k] sqrt(2k + 1) P_k(2s - 1), for s from 0 to 1 across "
             "the interval and Legendre polynomials P_k; a bias is the last feature",
         ),
         "A": (_NODES, "activations at the left end of each interval"),

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from geodesics._activations import describe
+from geodesics._collapse import price_of_direction
 
 if TYPE_CHECKING:
     from geodesics._geodesic import Geodesic
@@ -19,12 +20,9 @@ def collapse_reason(geodesic: "Geodesic") -> str:
     constant = "the mean" if problem.loss == "mse" else "the class frequencies"
     if not problem.bias and not problem.activation(0 * problem.depth):
         constant = "zero, which stands for the mean without a bias"
-    price = float(problem.weight_decay * problem.depth / 2)
-    gain = float(problem.constant_cost())
+    price, gain = price_of_direction(problem), problem.constant_cost()
     if problem.loss == "mse":
-        targets, shares = np.asarray(problem.targets), np.asarray(problem.shares)
-        centred = (targets - shares @ targets) * np.sqrt(shares)[:, None]
-        gain = np.linalg.norm(centred, 2) ** 2
+        gain = problem.principal_variances(problem.targets.T)[0]
     measure = "the targets' largest variance" if problem.loss == "mse" else "the labels' entropy"
     cost = f"Carrying one direction through the depth costs about λD/2 = {price:.3g}"
     if geodesic.outcome.reason in ("budget", "interrupted"):

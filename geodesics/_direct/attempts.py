@@ -37,8 +37,6 @@ _RECIPES = np.array(
         (6.0, 0.25, 1.0),
     ]
 )
-# Less weight decay than this share of the targets' variance is too stiff to start with.
-_EASY_DECAY = 1e-3
 _RESCUES = 4  # fresh starts that are made, whatever they cost, before collapse is accepted
 
 
@@ -90,7 +88,7 @@ def fresh_start(
     end = final_setting(problem)
     start = Setting(
         jnp.minimum(depth, end.depth),
-        share * jnp.maximum(end.weight_decay, _EASY_DECAY * problem.constant_cost()),
+        share * end.weight_decay,
         end.smoothing * _FIRST_SMOOTHING / _LAST_SMOOTHING,
     )
     start, gain = select(zero, end, start), (~zero).astype(problem.dtype)
@@ -115,6 +113,7 @@ def next_move(search: Search) -> Int[Array, ""]:
     rescue = (best.collapsed | ~jnp.isfinite(best.score)) & (agenda.fresh < _RESCUES)
     # A shallow network has no barrier between ranks, and descent alone drops a direction.
     prune = ~agenda.pruned & (best.rank > 0) & (problem.depth > 3) & ~search.exhausted
+    prune &= (search.work < 2 * agenda.cheap_work) | best.wasteful
     zero = ~agenda.zeroed & ~best.collapsed & (best.score > problem.constant_cost() / 2)
     return choose(
         (rescue | (cheap & (agenda.fresh < agenda.wanted)), Move.FRESH),

@@ -24,8 +24,8 @@ from geodesics._outcome import Outcome, Reason
 from geodesics._problem import Problem
 
 # In the nominal seconds of `Level.work`.
-_BUDGET = 60.0
-_CHEAP_WORK = 3.5
+_BUDGET = 40.0
+_CHEAP_WORK = 3.0
 _MOST_STARTS = 24
 _MOST_INTERVALS = 256
 
@@ -172,6 +172,7 @@ def _no_weights(problem: Problem, plan: Plan) -> Candidate:
         error=jnp.ones_like(objective),
         rank=jnp.int32(0),
         collapsed=jnp.bool(True),
+        wasteful=jnp.bool(False),
     )
 
 

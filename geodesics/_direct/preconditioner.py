@@ -12,6 +12,8 @@ from geodesics._problem import Problem
 
 # Intervals are treated as independent, which overstates the stiffness of all but smooth moves.
 _DAMPING = 100.0
+# For the same reason, damping a direction by much more leaves its other moves too soft to converge.
+_STIFFEST = 100.0
 
 
 class Preconditioner(eqx.Module):
@@ -55,5 +57,5 @@ def kronecker_preconditioner(passes: Passes, key: PRNGKeyArray) -> Preconditione
 
     left, right, stiffness = mesh.map(factors)
     scale = problem.depth * mesh.lengths / (problem.weight_decay * _DAMPING)
-    gains = 1 / (1 + per_interval(scale) * stiffness[:, None])
+    gains = 1 / (1 + jnp.minimum(per_interval(scale) * stiffness[:, None], _STIFFEST))
     return Preconditioner(left[:, None], right[:, None], gains)

@@ -10,7 +10,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from geodesics._activations import ReLU
 from geodesics._certificate import Verified
-from geodesics._collapse import is_collapsed, live_directions
+from geodesics._collapse import is_collapsed, is_wasteful, live_directions
 from geodesics._control import replace
 from geodesics._direct.discrete import Passes, Path
 from geodesics._direct.plan import Level, Plan
@@ -49,6 +49,7 @@ class Candidate(NamedTuple):
     error: Float[Array, ""]  # the stationarity to expect
     rank: Int[Array, ""]
     collapsed: Bool[Array, ""]
+    wasteful: Bool[Array, ""]  # whether a direction seems to cost more than it gains
 
     def succeeds(self, earlier: "Candidate") -> Bool[Array, ""]:
         """Whether it replaces the path it descends from. Being more stationary, it wins ties."""
@@ -154,6 +155,7 @@ class Search(eqx.Module):
             error=jnp.hypot(stage.gradient, jnp.linalg.norm(errors.weights)),
             rank=rank,
             collapsed=is_collapsed(problem, passes.final, rank),
+            wasteful=is_wasteful(problem, passes.final, rank),
         )
 
     def after_stage(self, stage: Stage, level: Level) -> "Search":

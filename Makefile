@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/installed
+DEVELOPED := .venv/developed
+
+.PHONY: demo test test-slow lint bench
+
+demo: $(INSTALLED)
+	$(BIN)/geodesics demo
+
+test: $(DEVELOPED)
+	$(BIN)/pytest -n 2 --dist loadfile
+
+test-slow: $(DEVELOPED)
+	$(BIN)/pytest -m slow
+
+lint: $(DEVELOPED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/pyright
+
+bench: $(DEVELOPED)
+	for name in linear softplus relu teacher tables; do $(BIN)/geodesics-bench run $$name || exit; done
+
+$(INSTALLED): pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+$(DEVELOPED): $(INSTALLED)
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
