@@ -82,9 +82,9 @@ def accuracy_for(problem: Problem, error: ArrayLike) -> Accuracy:
     """Tolerances that resolve a stationarity of about `error`, as far as the dtype allows."""
     floor, ceiling = (1e-14, 1e-8) if problem.dtype == jnp.float64 else (3e-7, 1e-6)
     error = jnp.nan_to_num(jnp.asarray(error, problem.dtype), nan=1.0)
-    states = jnp.clip(3e-3 * error / problem.amplification(), floor, ceiling)
+    states = jnp.clip(5e-4 * error / problem.amplification(), floor, ceiling)
     momenta = jnp.clip(3e-4 * error, floor, 1e-4)
-    return Accuracy(states, momenta, jnp.asarray(2, problem.dtype))
+    return Accuracy(states, momenta)
 
 
 def sample_points(weights: WeightPath) -> tuple[Float[Array, " points"], Float[Array, " points"]]:
@@ -139,15 +139,14 @@ def verify(
     `expected_error` only saves steps on a path that is known to be rough: a wrong guess shows up
     as integration error, which counts against the path.
     """
-    tight = accuracy_for(problem, jnp.maximum(expected_error, tol))
+    tight = accuracy_for(problem, expected_error)
     runs = [(smoothing, tight)]
     if isinstance(problem.activation, ReLU):
         runs.append((0 * smoothing, accuracy_for(problem, 1.0)))
-    # The runs of a pair differ in their least number of steps too, so they cannot agree by default.
     runs = [
         (width, run)
         for width, fine in runs
-        for run in (Accuracy(_LOOSER * fine.states, _LOOSER * fine.momenta, 1.0), fine)
+        for run in (Accuracy(_LOOSER * fine.states, _LOOSER * fine.momenta), fine)
     ]
     stacked = jax.tree.map(lambda *leaves: jnp.array(leaves, problem.dtype), *runs)
 

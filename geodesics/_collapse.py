@@ -36,7 +36,7 @@ def is_collapsed(problem: Problem, final: Float[Array, "w n"], live: Array) -> B
     """Whether the weights carry nothing and the predictions barely vary."""
     predicted = problem.variance(problem.predictions(final))
     flat = predicted <= _NEGLIGIBLE_VARIANCE * problem.variance(problem.targets.T)
-    # With targets that barely vary themselves, what leaks through from the inputs is the measure.
-    leaked = jnp.exp(-2 * problem.depth) * problem.variance(problem.inputs.T)
-    only_leak = (predicted <= 4 * leaked) & (problem.cost(final) >= problem.constant_cost())
-    return (live == 0) & (flat | only_leak)
+    # Where the targets barely vary themselves, the little that leaks from the inputs can be more.
+    faint = predicted <= _NEGLIGIBLE_VARIANCE * problem.variance(problem.inputs.T)
+    useless = problem.cost(final) >= (1 - _NEGLIGIBLE_VARIANCE) * problem.constant_cost()
+    return (live == 0) & (flat | (faint & useless))

@@ -23,7 +23,6 @@ _MAX_STEPS = 4096
 class Accuracy(NamedTuple):
     states: ArrayLike  # relative tolerance for A
     momenta: ArrayLike = 1.0  # and for B, whose errors are not magnified by 1/λ
-    least_steps: ArrayLike = 1.0  # in each piece
 
 
 def _rms(values: Array) -> Array:
@@ -71,14 +70,18 @@ class Interval(eqx.Module):
     ) -> Any:
         """The state at s1, or NaN if the integration fails."""
         finite = jnp.isfinite(size) & jnp.all(jnp.isfinite(self.coefficients))
-        # A piece that has already failed takes no steps, where it would take all of them.
-        span = jnp.where(finite & (s0 != s1), s1 - s0, 0)
+        span = s1 - s0
+
+        def rescaled(u: Any, y: Any, _: None) -> Any:
+            return jax.tree.map(span.__mul__, field(s0 + u * span, y))
+
         solution = diffrax.diffeqsolve(
-            diffrax.ODETerm(lambda u, y, _: jax.tree.map(span.__mul__, field(s0 + u * span, y))),
+            diffrax.ODETerm(rescaled),
             diffrax.Tsit5(),
             t0=jnp.zeros_like(span),
-            t1=(span != 0).astype(span.dtype),
-            dt0=1 / jnp.asarray(self.accuracy.least_steps, span.dtype),
+            # A piece that has already failed takes no steps, where NaN would take all of them.
+            t1=(finite & (span != 0)).astype(span.dtype),
+            dt0=None,  # diffrax would check a given one through a callback to the host
             y0=start,
             stepsize_controller=diffrax.PIDController(
                 rtol=self.accuracy.states,  # pyright: ignore[reportArgumentType]

@@ -62,12 +62,13 @@ class LeakyResNet(eqx.Module):
         activation: str | Activation = "relu",
         bias: bool = True,
         dtype: DTypeLike = float,
+        tol: float | None = None,
     ) -> "LeakyResNet":
         """A model to train, with W near D·I so that it starts away from the collapsed minimum."""
         width = checks.width(width, in_size, out_size)
         mesh = Mesh.uniform(intervals, intervals, dtype)
         W = depth * near_identity(width, bias, 0.1, key, dtype)
-        return cls(WeightPath.constant(W, mesh, degree), depth, activation, in_size, out_size)
+        return cls(WeightPath.constant(W, mesh, degree), depth, activation, in_size, out_size, tol)
 
     def __call__(self, x: Float[ArrayLike, " in_size"]) -> Float[Array, " out_size"]:
         start = _column(x, self.in_size, self.weights.coefficients)

@@ -23,8 +23,8 @@ _DECAY_RATIO = 4.0
 # ReLU's smoothing, relative to the data's scale, at the first and last stage of a continuation.
 _FIRST_SMOOTHING, _LAST_SMOOTHING = 0.1, 0.03
 
-# Fresh starts cycle through these. Depth 3 suits most tasks. A weak signal dies there, because the
-# leak passes it on for free, so the next ones start deeper and with less weight decay.
+# Fresh starts cycle through these. The first suits most tasks. The next three are the ones that
+# follow a collapse: with less weight decay, a weak signal survives until the network has found it.
 _RECIPES = np.array(
     [  # depth, share of the weight decay, noise
         (3.0, 1.0, 0.1),

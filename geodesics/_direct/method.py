@@ -204,7 +204,7 @@ def _init(
         attempt=attempts.attempt_from(problem, zero, setting),
         agenda=Agenda(zero + 1, starts, cheap_work, pruned=no, zeroed=no),
         progress=Progress.none(tol),
-        goal=tol / 5,
+        goal=polish.FIRST_GOAL * tol,
         best=_no_weights(problem, plan),
         verified=None,  # pyright: ignore[reportArgumentType]
         evaluations=zero,

@@ -14,7 +14,7 @@ from geodesics._outcome import Reason
 
 _STAGE_EVALUATIONS = 600
 _FIRST_TARGET = 3e-4  # enough to see what mesh the path needs
-_TIGHTEST_GOAL = 1e-3  # as a share of the tolerance
+FIRST_GOAL, _TIGHTEST_GOAL = 0.2, 1e-3  # as shares of the tolerance
 
 
 def begin(search: Search, path: Path, target: Array) -> Stage:
@@ -80,7 +80,9 @@ def certify(search: Search) -> Search:
     """End the search, unless the mesh's own estimates were hopeful and a tighter goal may do."""
     problem, best = search.problem, search.best
     weights = best.path.weights(problem.depth)
-    verified = verify(problem, weights, best.objective, best.smoothing, best.error, search.tol)
+    # A tighter goal tightens the integration too, in case its own error was what failed.
+    expected = jnp.maximum(best.error, search.goal / FIRST_GOAL)
+    verified = verify(problem, weights, best.objective, best.smoothing, expected, search.tol)
     certificate = verified.certificate
     missed = ~certificate.passed & (search.reason == Reason.CERTIFIED)
     again = missed & (search.goal > _TIGHTEST_GOAL * search.tol) & ~search.stopping

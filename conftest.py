@@ -1,0 +1,28 @@
+"""Shared by the tests and by the manual, whose Python blocks are tests too."""
+
+import os
+import tempfile
+
+import jax
+import pytest
+from sybil import Sybil
+from sybil.parsers.markdown import PythonCodeBlockParser
+
+# Through the environment, so that workers and the commands under test share compiled programs.
+if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+    _cache = tempfile.TemporaryDirectory()
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = _cache.name
+jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
+jax.config.update("jax_enable_x64", True)
+
+
+@pytest.fixture(scope="module")
+def in_scratch_folder(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(tmp_path_factory.mktemp("manual"))
+        yield
+
+
+pytest_collect_file = Sybil(
+    [PythonCodeBlockParser()], patterns=["*.md"], fixtures=["in_scratch_folder"]
+).pytest()

@@ -1,0 +1,154 @@
+import io
+import json
+import signal
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.image import imread
+from typer.testing import CliRunner
+
+import geodesics as geo
+from geodesics._cli.app import app
+from geodesics_bench.problems import TABLES
+
+
+def run(*arguments):
+    return CliRunner().invoke(app, [str(a) for a in arguments], catch_exceptions=False)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """A table in awkward units, and the command's result on it."""
+    folder = tmp_path_factory.mktemp("regression")
+    a, b = np.random.default_rng(0).uniform(-1, 1, (2, 40))
+    table = {"a": 1e6 * a, "site": "north", "b": 7 + 1e-3 * b, "one": 1, "y": 500 + 40 * (a - b)}
+    pd.DataFrame(table).to_csv(folder / "data.tsv", sep="\t", index=False)
+    options = ["--test-fraction", 0.25, "--effort", 0.05, "--out", folder / "run.nc", "--json"]
+    result = run("solve", folder / "data.tsv", "--targets", "y", *options)
+    (folder / "result.json").write_text(result.stdout)
+    return folder
+
+
+def test_solve_reports_what_it_saved(folder):
+    result, saved = json.loads((folder / "result.json").read_text()), geo.load(folder / "run.nc")
+    assert (result["samples"], result["test_samples"]) == (30, 10)
+    assert result["inputs"] == ["a", "b", "one"]
+    assert (result["objective"], result["certified"]) == (saved.objective, saved.certified)
+    assert result["test_rmse"]["y"] < 3  # of a spread of 33
+
+
+def test_predict_finds_columns_by_name_and_answers_in_the_targets_units(folder):
+    table = pd.read_csv(folder / "data.tsv", sep="\t")
+    table[["one", "b", "a"]].rename(columns=str.upper).to_csv(folder / "new.csv")
+    predicted = pd.read_csv(
+        io.StringIO(run("predict", folder / "run.nc", folder / "new.csv").stdout)
+    )
+    assert list(predicted) == ["y"]
+    result = json.loads((folder / "result.json").read_text())
+    squares = 30 * result["train_rmse"]["y"] ** 2 + 10 * result["test_rmse"]["y"] ** 2
+    assert np.sum((predicted["y"] - table["y"]) ** 2) == pytest.approx(squares, rel=1e-4)
+
+
+def test_predict_numbers_the_rows_that_it_keeps(folder):
+    (folder / "gaps.csv").write_text("a,b,one\n0,7,1\n,7,1\n1e5,7,1\n")
+    result = run("predict", folder / "run.nc", folder / "gaps.csv", "--drop-missing", "--json")
+    assert json.loads(result.stdout)["predictions"]["source_row"] == [1, 3]
+
+
+def test_predict_takes_a_geodesic_that_was_solved_from_arrays(solved, tmp_path):
+    solved.save(tmp_path / "run.nc")
+    np.savez(tmp_path / "x.npz", x=solved.problem.inputs)
+    run("predict", tmp_path / "run.nc", tmp_path / "x.npz", "--out", tmp_path / "y.csv")
+    np.testing.assert_allclose(pd.read_csv(tmp_path / "y.csv"), solved.A(1.0), atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("solve absent.csv --targets y", "no file absent.csv"),
+        ("solve data.tsv --targets z --out run.nc", "columns are: a, site, b, one, y"),
+        ("solve data.tsv --targets y --out run.nc --depth 0", "depth must be positive"),
+        ("solve data.tsv --targets y --weight-decay -1", "weight_decay must be positive"),
+        ("solve data.tsv --targets y --width 2", "at least 3"),
+        ("solve data.tsv --targets y --width 300000", "GB"),
+        ("solve data.tsv --targets y --dtype float32 --tol 1e-9", "beyond float32"),
+        ("solve data.tsv --targets y --out nowhere/run.nc", "folder does not exist"),
+        ("solve data.tsv --targets y --out data.tsv", "would overwrite"),
+        ("predict data.tsv data.tsv", "not a saved geodesic"),
+        ("predict run.nc result.json", "no rows"),
+        ("predict run.nc data.tsv --out run.nc", "would overwrite"),
+        ("demo --out figure.txt", ".png"),
+    ],
+)
+def test_bad_input_gives_a_message_and_touches_no_file(command, message, folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    result = run(*command.split())
+    assert result.exit_code == 1 and message in result.stderr and not result.stdout
+    assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
+def test_ctrl_c_saves_the_best_path_without_overwriting_an_earlier_run(folder, tmp_path):
+    (tmp_path / "run.nc").write_text("earlier")
+    arguments = [
+        "solve",
+        folder / "data.tsv",
+        "--targets",
+        "y",
+        "--test-fraction",
+        "0.25",
+        "--json",
+    ]
+    with subprocess.Popen(
+        [sys.executable, "-m", "geodesics", *arguments],
+        cwd=tmp_path,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        # A test runner in the background passes on an ignored SIGINT.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        assert any("compiling" in line for line in process.stderr)
+        process.send_signal(signal.SIGINT)
+        printed, errors = process.communicate(timeout=300)
+    assert process.returncode == 0 and "Traceback" not in errors
+    assert json.loads(printed)["reason"] == "interrupted"
+    assert geo.load(tmp_path / "run-2.nc").objective == json.loads(printed)["objective"]
+    assert (tmp_path / "run.nc").read_text() == "earlier"
+
+
+@pytest.mark.parametrize("name", ["penguins", pytest.param("digits", marks=pytest.mark.slow)])
+def test_real_tables_are_classified(name, tmp_path):
+    data, out = tmp_path / "data.csv", tmp_path / "run.nc"
+    options = TABLES[name](data)
+    result = run("solve", data, *options, "--test-fraction", 0.2, "--out", out, "--json")
+    assert json.loads(result.stdout)["test_accuracy"] >= 0.95
+
+    printed = run("predict", out, data, "--drop-missing", "--probabilities").stdout
+    predicted, actual = pd.read_csv(io.StringIO(printed)), pd.read_csv(data)[options[1]]
+    rows = predicted["source_row"] - 1 if "source_row" in predicted else predicted.index
+    assert np.mean(predicted[options[1]].to_numpy() == actual[rows].to_numpy()) >= 0.95
+    np.testing.assert_allclose(predicted.filter(like="P(").sum(axis=1), 1)
+
+
+def test_the_demo_is_certified_and_drawn(tmp_path):
+    result = json.loads(run("demo", "--out", tmp_path / "demo.png", "--json").stdout)
+    assert result["certified"]
+    assert -2 * result["hamiltonian"] / result["depth"] == pytest.approx(1, abs=0.05)
+    assert imread(tmp_path / "demo.png").std() > 0.05
+
+
+def test_the_figure_draws_the_path(solved):
+    forward, backward, spectrum = geo.plot_overview(solved).axes
+    ends = [
+        [line.get_ydata()[k] for line in axes.lines] for axes, k in ((forward, 0), (backward, -1))
+    ]
+    expected = (solved.problem.inputs, 2 * (solved.problem.targets - solved.A(1.0)) / 0.04)
+    for drawn, values in zip(ends, jax.device_get(expected), strict=True):
+        np.testing.assert_allclose(sorted(drawn), np.sort(values.ravel()), atol=1e-8)
+    largest = np.linalg.norm(solved.W(0.0)[:, :2], 2) / 4
+    assert spectrum.lines[0].get_ydata()[0] == pytest.approx(largest)

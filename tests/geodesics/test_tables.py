@@ -1,0 +1,129 @@
+"""From a file to arrays, without solving."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from geodesics._cli.solve import read_task
+from geodesics._tables.write import to_csv
+
+CLEAN = "size,mass,kind\n1.5,1200,ant\n2.25,-3,bee\n0.5,7e2,ant\n"
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, targets="kind", **changes):
+        path = tmp_path / ("data.npz" if isinstance(content, dict) else "data.csv")
+        if isinstance(content, dict):
+            np.savez(path, **content)
+        else:
+            path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        options = dict.fromkeys(["inputs", "categorical", "loss", "decimal"])
+        options |= {"drop_missing": False, "test_fraction": 0, "seed": 0}
+        return read_task(path, targets, **options | changes)
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", " , "),
+        CLEAN.replace(",", ";").replace(".", ","),
+        CLEAN.replace(",", ";").replace(".", ",").replace("1200", "1.200"),
+        CLEAN.replace("1200", '"1,200"').replace("-3", "−3"),
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace("\n", "\n\n,,\n"),
+        CLEAN.replace("\n", ",\n"),
+        CLEAN.replace("size,mass,kind", "Size,MASS, Kind"),
+        "Insects,,\nmeasured in May, June, July\n\n" + CLEAN,
+        ",size,mass,kind\n0,1.5,1200,ant\n1,2.25,-3,bee\n5,0.5,7e2,ant\n",
+        "id,kind,size,note,mass\n1,ant,1.5,x,1200\n2,bee,2.25,,-3\n3,ant,0.5,y,7e2\n",
+        {"size": [1.5, 2.25, 0.5], "mass": [1200, -3, 700], "kind": ["ant", "bee", "ant"]},
+        {"X": [[1.5, 1200], [2.25, -3], [0.5, 700]], "kind": [b"ant", b"bee", b"ant"]},
+    ],
+)
+def test_every_spelling_gives_the_clean_result(content, read):
+    task = read(content)
+    values = np.array([[1.5, 1200], [2.25, -3], [0.5, 700]])
+    expected = (values - values.mean(axis=0)) / values.std(axis=0)
+    np.testing.assert_allclose(task.encoding.encode_inputs(task.train), expected)
+    assert task.encoding.classes == ("ant", "bee")
+    assert task.encoding.encode_targets(task.train).tolist() == [[1, 0], [0, 1], [1, 0]]
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        ("", {}, "no rows"),
+        ("size,kind\n", {}, "no rows"),
+        (CLEAN.encode("utf-16"), {}, "not UTF-8"),
+        (CLEAN, {"targets": "weight"}, "no column 'weight'. The columns are: size, mass, kind"),
+        (CLEAN, {"targets": None}, "--targets"),
+        (CLEAN.replace("-3", "heavy"), {}, r"row 2 \(line 3\), column 'mass' holds 'heavy'"),
+        (CLEAN.replace("-3", "heavy"), {"targets": "mass"}, "row 2.*'mass' holds 'heavy'"),
+        (CLEAN.replace("-3", "-inf"), {}, "row 2.*not finite"),
+        (CLEAN.replace("-3", "").replace("0.5", "NA"), {}, "2 of 3 rows have.*--drop-missing"),
+        (CLEAN.replace("bee", ""), {}, "1 of 3 rows has missing"),
+        (CLEAN + "1,2\n", {}, "Line 5 has 2 cells"),
+        (CLEAN + "1,2,ant,4\n", {}, "Line 5 has 4 cells"),
+        (CLEAN + "Total,1897,\n", {}, "holds 'Total'"),
+        (CLEAN.replace("mass", "size"), {}, "More than one column is named 'size'"),
+        (CLEAN.partition("\n")[2], {}, "should name the columns"),
+        (CLEAN.replace("bee", "ant"), {}, "only the class 'ant'"),
+        ("a,kind\n10%,x\n20%,y\n", {}, "holds '10%'"),
+        ("a;kind\n1,234;x\n2,500;y\n", {}, "ambiguous.*--decimal"),
+        (CLEAN, {"targets": "size", "inputs": "kind"}, "--categorical"),
+        (CLEAN, {"inputs": "size,kind"}, "both an input and a target"),
+        (CLEAN, {"targets": "size,kind"}, "only target"),
+        (CLEAN, {"loss": "mse"}, "holds classes"),
+        (CLEAN, {"test_fraction": 0.01}, "none to test"),
+        (CLEAN, {"test_fraction": 1.5}, "between 0 and 1"),
+        ("a,kind\n" + "".join(f"{i},n{i}\n" for i in range(50)), {}, "50 different values"),
+        ({"X": np.ones((3, 2)), "kind": [0, 1]}, {}, "X has 3, kind has 2"),
+        ({"X": np.array([None, 1]), "kind": [0, 1]}, {}, "Cannot read"),
+    ],
+)
+def test_a_bad_table_names_the_cause(content, options, message, read):
+    with pytest.raises(ValueError, match=message):
+        read(content, **options)
+
+
+@pytest.mark.parametrize(("mark", "value"), [(",", 1.234), (".", 1234)])
+def test_the_decimal_mark_can_be_given(mark, value, read):
+    assert read("a;kind\n1,234;x\n2,500;y\n", decimal=mark).train["a"][0] == value
+
+
+def test_only_rows_that_miss_a_used_column_are_dropped(read):
+    task = read("a,b,y\n1,,5\n2,1,NA\n3,1,7\n", "y", inputs="a", drop_missing=True)
+    assert task.dropped == 1 and task.train["a"].tolist() == [1, 3]
+
+
+def test_text_is_an_input_only_when_named_and_numbers_can_be_classes(read):
+    assert [column.name for column in read(CLEAN, "mass").encoding.inputs] == ["size"]
+    task = read(CLEAN, "mass", categorical="kind,mass")
+    assert task.encoding.encode_inputs(task.train)[:, 1:].tolist() == [[1, 0], [0, 1], [1, 0]]
+    assert task.encoding.classes == ("-3", "1200", "7e2")
+
+
+def test_a_constant_column_encodes_as_zero(read):
+    task = read("a,y\n" + "".join(f"0.1,{i}\n" for i in range(7)), "y")
+    assert not task.encoding.encode_inputs(task.train).any()
+
+
+def test_the_split_is_seeded_and_the_scaling_ignores_held_out_rows(read):
+    arrays = {"X": np.arange(20.0), "y": np.arange(20.0) ** 2}
+    first, again, other = (read(arrays, None, test_fraction=0.2, seed=s) for s in (1, 1, 2))
+    assert list(first.test.index) == list(again.test.index) != list(other.test.index)
+    assert sorted([*first.train["X"], *first.test["X"]]) == list(range(20)) and len(first.test) == 4
+    assert first.encoding.inputs[0].mean == pytest.approx(first.train["X"].mean())
+    decoded = first.encoding.decode(first.encoding.encode_targets(first.test))
+    np.testing.assert_allclose(decoded["y"], first.test["y"])
+
+
+def test_written_text_stays_text():
+    frame = pd.DataFrame({"=A1": ["@SUM(1)", "-1", "-2+3"], "x": [-1.5, 2, 3]})
+    assert to_csv(frame) == "'=A1,x\n'@SUM(1),-1.5\n-1,2.0\n'-2+3,3.0\n"

@@ -1,0 +1,79 @@
+"""The solve under jit, vmap and grad."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import geodesics as geo
+from geodesics_bench.problems import SOFTPLUS_REFERENCES, tanh_task
+
+INPUTS, TARGETS = tanh_task(2, 4)
+
+
+def problem_at(depth, decay=0.01, inputs=INPUTS, targets=TARGETS):
+    return geo.Problem(inputs, targets, depth, decay, activation=geo.Softplus(4))
+
+
+def test_a_batch_matches_the_references_and_bad_members_fail_alone():
+    depths, scales = jnp.array([1, -1, 4, 4, 8.0]), jnp.array([1, 1, jnp.nan, 1, 1])
+
+    def solve(depth, scale):
+        return geo.solve(problem_at(depth, inputs=scale * INPUTS), throw=False)
+
+    batch = jax.jit(jax.vmap(solve))(depths, scales)
+    assert batch.outcome.reason.tolist() == ["certified", "invalid", "invalid", *["certified"] * 2]
+    assert batch.certified.tolist() == (batch.outcome != "failed").tolist()
+    expected = [SOFTPLUS_REFERENCES[2, 4, depth][0] for depth in (1, 4, 8)]
+    np.testing.assert_allclose(batch.objective[batch.certified], expected, rtol=1e-6)
+    assert np.isnan(batch.objective[1:3]).all()
+    assert "3 certified, 2 failed" in str(batch)
+    last = jax.tree.map(lambda leaf: leaf[-1], batch)
+    np.testing.assert_allclose(last.model(INPUTS[0]), last.A(1.0)[0], atol=1e-8)
+
+
+def test_derivatives_of_the_objective_match_finite_differences():
+    @eqx.filter_jit
+    @jax.value_and_grad
+    def objective(arguments):
+        return geo.solve(problem_at(*arguments)).objective
+
+    arguments = [jnp.asarray(value) for value in (4.0, 0.01, INPUTS, TARGETS)]
+    _, gradients = objective(arguments)
+    for k, gradient in enumerate(gradients):
+        step = 1e-3 * arguments[k] * np.random.default_rng(k).uniform(0.5, 1, gradient.shape)
+        above, below = (
+            objective([*arguments[:k], arguments[k] + sign * step, *arguments[k + 1 :]])[0]
+            for sign in (1, -1)
+        )
+        assert jnp.vdot(gradient, step) == pytest.approx(float((above - below) / 2), rel=1e-4)
+    with pytest.raises(eqx.EquinoxRuntimeError, match="weight_decay positive"):
+        objective([-arguments[0], *arguments[1:]])
+
+
+def test_other_derivatives_are_nan_not_zero(solved):
+    from geodesics._derivative import with_sensitivities
+
+    def hamiltonian(depth):
+        return with_sensitivities(problem_at(depth), lambda _: solved).hamiltonian
+
+    assert np.isnan(jax.grad(hamiltonian)(4.0))
+
+
+@pytest.mark.parametrize("option", [{"max_seconds": 5}, {"progress": True}])
+def test_the_hosts_features_are_refused_under_a_trace(option):
+    problem = problem_at(4.0)
+    with pytest.raises(ValueError, match="need the host"):
+        jax.jit(lambda: geo.solve(problem, **option))()
+
+
+@pytest.mark.parametrize("activation", ["relu", "tanh"])
+def test_the_program_has_no_callback_and_no_matrix_of_samples_by_samples(activation):
+    def solve(inputs):
+        return geo.solve(geo.Problem(inputs, inputs, activation=activation), throw=False)
+
+    program = str(jax.make_jaxpr(solve)(jnp.ones((137, 3))))
+    shapes = {part.split("]")[0] for part in program.split("[")[1:]}
+    assert max(shape.split(",").count("137") for shape in shapes) == 1
+    assert "18769" not in program and "callback" not in program
