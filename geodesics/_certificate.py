@@ -80,7 +80,10 @@ class _Measurements(NamedTuple):
 
 def accuracy_for(problem: Problem, error: ArrayLike) -> Accuracy:
     """Tolerances that resolve a stationarity of about `error`, as far as the dtype allows."""
-    floor, ceiling = (1e-14, 1e-8) if problem.dtype == jnp.float64 else (3e-7, 1e-6)
+    floor, ceiling = 3e-7, 1e-6
+    if problem.dtype == jnp.float64:
+        # With ReLU, each entry's kinks cost steps, so a large problem has to settle for less.
+        floor, ceiling = 1e-14, min(1e-12 * max(len(problem.inputs) * problem.width, 100), 1e-8)
     error = jnp.nan_to_num(jnp.asarray(error, problem.dtype), nan=1.0)
     states = jnp.clip(5e-4 * error / problem.amplification(), floor, ceiling)
     momenta = jnp.clip(3e-4 * error, floor, 1e-4)

@@ -49,6 +49,7 @@ def plot_overview(geodesic: Geodesic, figure: Figure | None = None) -> Figure:
         spectrum.plot(p, values, label=f"$s_{{{rank}}}$")
     spectrum.axhline(1, color="0.6", linewidth=0.8, linestyle="--", zorder=0)
     spectrum.set(title="Bottleneck: singular values of the weights", ylabel="$s_k(W_p)\\,/\\,D$")
+    spectrum.set_ylim(top=1.12 * spectrum.get_ylim()[1])  # room for the legend
     spectrum.legend(frameon=False, loc="upper center", ncols=5, columnspacing=1, handlelength=1.2)
     for axes in (forward, backward, spectrum):
         axes.set(xlabel="depth $p$", xlim=(0, 1))

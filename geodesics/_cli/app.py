@@ -2,6 +2,8 @@
 
 import contextlib
 import enum
+import io
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
@@ -48,6 +50,8 @@ def _command() -> Iterator[None]:
     from geodesics._outcome import SolveError
 
     jax.config.update("jax_enable_x64", True)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # like the files, whatever the locale
     try:
         yield
     except (ValueError, OSError, MemoryError, SolveError) as error:
@@ -75,7 +79,7 @@ def solve(
         float | None, Option(help="The effective depth D.", show_default="8; 2 for classes")
     ] = None,
     weight_decay: Annotated[
-        float | None, Option(help="λ.", show_default="0.01; 0.003 for classes")
+        float | None, Option(help="The weight decay.", show_default="0.01; 0.003 for classes")
     ] = None,
     width: Annotated[
         int | None, Option(help="Neurons.", show_default="the data's, and at least 8")

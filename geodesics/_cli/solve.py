@@ -20,7 +20,7 @@ from geodesics._solve import solve
 from geodesics._tables.encoding import Column, Encoding
 from geodesics._tables.read import read_table
 from geodesics._tables.select import select_columns, split_names
-from geodesics._tables.table import listing, name_key
+from geodesics._tables.table import listing
 
 _LEAST_WIDTH = 8  # a flow cannot fold, so a table of one or two columns needs room beside them
 
@@ -70,10 +70,6 @@ def read_task(
         )
     if chosen.ignored:
         note(f"Not used as inputs (text or row numbers): {listing(chosen.ignored)}.")
-    for described in encoding.inputs + encoding.targets:
-        classes = described.classes or ()
-        if len({name_key(label) for label in classes}) < len(classes):
-            note(f"Column {described.name!r} has classes that differ only in case or spacing.")
     return Task(train, rows.loc[held_out], encoding, len(table.cells) - len(rows))
 
 
@@ -156,10 +152,8 @@ def report(task: Task, geodesic: Geodesic, out: Path, as_json: bool) -> None:
     if len(task.test):
         outputs["test"] = apply_model(geodesic.model, encoding.encode_inputs(task.test))
     for split, values in outputs.items():
-        predicted, actual = (
-            encoding.decode(values).to_numpy(),
-            getattr(task, split)[targets].to_numpy(),
-        )
+        truth = encoding.encode_targets(getattr(task, split))
+        predicted, actual = (encoding.decode(array).to_numpy() for array in (values, truth))
         if encoding.classes:
             fields[f"{split}_accuracy"] = accuracy = float(np.mean(predicted == actual))
             rows[f"{split} accuracy"] = f"{accuracy:.1%} of {len(actual)} rows"

@@ -2,13 +2,14 @@
 
 import dataclasses
 import json
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from geodesics._tables.table import listing, name_key
+from geodesics._tables.table import label_key, listing
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,7 +31,10 @@ class Column:
 
     @classmethod
     def of_classes(cls, name: str, labels: np.ndarray) -> "Column":
-        classes = tuple(sorted(set(labels)))
+        spellings: dict[str, str] = {}
+        for label, _ in Counter(labels).most_common():
+            spellings.setdefault(label_key(label), label)
+        classes = tuple(sorted(spellings.values()))
         if len(classes) > max(len(labels) / 2, 20):
             raise ValueError(
                 f"Column {name!r} has {len(classes)} different values in {len(labels)} rows, so it "
@@ -41,18 +45,13 @@ class Column:
     def encode(self, values: pd.Series) -> Float[np.ndarray, "n k"]:
         if self.classes is None:
             return ((values.to_numpy(float) - self.mean) / self.scale)[:, None]
-        positions = {label: self._position(label) for label in values.unique()}
-        return np.array([positions[label] for label in values])[:, None] == range(len(self.classes))
-
-    def _position(self, label: str) -> int:
-        assert self.classes is not None
-        for key in (str, name_key):
-            if len(found := [k for k, c in enumerate(self.classes) if key(c) == key(label)]) == 1:
-                return found[0]
-        raise ValueError(
-            f"Column {self.name!r} holds {label!r}, which the model has not seen. "
-            f"It knows: {listing(self.classes)}."
-        )
+        known = {label_key(label): position for position, label in enumerate(self.classes)}
+        if unseen := [label for label in values.unique() if label_key(label) not in known]:
+            raise ValueError(
+                f"Column {self.name!r} holds {unseen[0]!r}, which the model has not seen. "
+                f"It knows: {listing(self.classes)}."
+            )
+        return np.array([known[label_key(label)] for label in values])[:, None] == range(len(known))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -8,7 +8,8 @@ _MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "<na>"]
 _MISSING_NUMBER = [*_MISSING, "none", "?", "-", "–", "—", "."]
 # Anything meant as a number, readable or not, such as "12%", "$5" or "3.5 kg".
 _NUMERIC = (
-    r"(?i)[-+−(]?(?:inf(?:inity)?|"
+    r"(?i)(?!\d\d?\.\d\d?\.\d{2,4}$)"  # but not a date
+    r"[-+−(]?(?:inf(?:inity)?|"
     r"[$€£¥]?\s?-?[.,]?\d[\d.,'’\s]*(?:e[-+−]?\d+)?(?:[%$€£¥)]|\s\D{1,4})?)"
 )
 
@@ -41,10 +42,12 @@ def parse(cells: pd.Series, mark: str) -> pd.Series:
     return cells.where(_matches(cells, _pattern(mark)), "nan").str.translate(plain).map(float)
 
 
-def decimal_mark(table: pd.DataFrame) -> str | None:
+def decimal_mark(table: pd.DataFrame, separator: str) -> str | None:
     """The mark that more cells need; None if cells such as 1,234 leave it open."""
     cells = pd.Series(table.to_numpy().ravel(), dtype=str)
-    if not _matches(cells[cells.str.contains(",", regex=False)], _NUMERIC).any():  # pyright: ignore
+    with_commas = cells.loc[cells.str.contains(",", regex=False)]
+    # Semicolons come from places where 1.234 is a thousand and more.
+    if separator != ";" and not looks_numeric(with_commas).any():
         return "."
     points, commas = (int(_matches(cells, _pattern(mark)).sum()) for mark in ".,")
     return None if points == commas else "." if points > commas else ","

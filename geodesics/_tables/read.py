@@ -16,6 +16,7 @@ from geodesics._tables.table import Table, name_key
 
 _SEPARATORS = "\t;,|"  # in order of preference: a file of decimal commas also splits at commas
 _PREVIEW_ROWS = 200
+_TOTALS = ("total", "totals", "grand total", "sum")
 
 _Row = tuple[int, list[str]]  # the line number, and the cells
 
@@ -31,7 +32,8 @@ def read_table(path: Path, expected: Sequence[str] = (), decimal: str | None = N
     except UnicodeDecodeError:
         raise ValueError(f"{path} is not UTF-8 text. Save it as CSV UTF-8, TSV or NPZ.") from None
     try:
-        rows = _rows(text, max(_SEPARATORS, key=lambda separator: _regularity(text, separator)))
+        separator = max(_SEPARATORS, key=lambda candidate: _regularity(text, candidate))
+        rows = _rows(text, separator)
     except csv.Error as error:
         raise ValueError(f"{path} is not a table: {error}. Check for an unclosed quote.") from None
     if not rows:
@@ -40,7 +42,8 @@ def read_table(path: Path, expected: Sequence[str] = (), decimal: str | None = N
     cells = _cells(rows[start][1], rows[start + 1 :])
     if not len(cells):
         raise ValueError(f"{path} has no rows below its header. Add a row for each sample.")
-    return Table(cells, decimal or decimal_mark(cells), first_line=rows[start][0])
+    _refuse_totals(cells)
+    return Table(cells, decimal or decimal_mark(cells, separator), first_line=rows[start][0])
 
 
 def _rows(text: str, separator: str, limit: int | None = None) -> list[_Row]:
@@ -92,6 +95,16 @@ def _cells(header: list[str], rows: list[_Row]) -> pd.DataFrame:
             )
     padded = [(cells + [""] * (len(names) - len(cells)))[: len(names)] for _, cells in rows]
     return pd.DataFrame(padded, [line for line, _ in rows], names, dtype=str)  # pyright: ignore
+
+
+def _refuse_totals(cells: pd.DataFrame) -> None:
+    """A spreadsheet's last row of sums would pass for a sample."""
+    for _, column in cells.items():
+        label = column.iloc[-1]
+        if name_key(label).rstrip(":") in _TOTALS and (column == label).sum() == 1:
+            raise ValueError(
+                f"Line {cells.index[-1]} holds {label!r}, so it is no sample. Remove it."
+            )
 
 
 def _read_arrays(path: Path) -> Table:

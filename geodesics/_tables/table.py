@@ -16,6 +16,11 @@ def name_key(name: str) -> str:
     return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name)).strip().casefold()
 
 
+def label_key(label: str) -> str:
+    """Words are one class in any letter case. Short codes, such as "Aa" and "AA", are not."""
+    return label.casefold() if len(label) > 3 else label
+
+
 def listing(names: Sequence[str], most: int = 40) -> str:
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
@@ -71,7 +76,7 @@ class Table:
         if cells.dtype != float:
             values = parse(cells, self.decimal or ".")
             if self.decimal is None:
-                unsure = cells.str.contains(",", regex=False)
+                unsure = values.notna() & cells.str.contains("[.,]")
                 self._refuse(name, unsure, "which is ambiguous. Pass --decimal , or --decimal .")
             self._refuse(
                 name,
@@ -85,7 +90,7 @@ class Table:
     def labels(self, name: str) -> np.ndarray:
         """The column as text, with None for missing cells. A whole number loses its ".0"."""
         cells = self._column(name)
-        text = cells.map(repr) if cells.dtype == float else cells.str.normalize("NFC")
+        text = cells.map(repr) if cells.dtype == float else cells.str.normalize("NFKC")
         text = text.str.replace(r"^(-?\d+)[.,]0$", r"\1", regex=True)
         return np.where(is_missing(text, number=False), None, text.to_numpy(object))  # pyright: ignore
 

@@ -15,6 +15,13 @@ import geodesics as geo
 from geodesics._cli.app import app
 from geodesics_bench.problems import TABLES
 
+# A test runner in the background would pass on an ignored SIGINT.
+AS_FROM_A_TERMINAL = """
+import runpy, signal
+signal.signal(signal.SIGINT, signal.default_int_handler)
+runpy.run_module("geodesics", run_name="__main__")
+"""
+
 
 def run(*arguments):
     return CliRunner().invoke(app, [str(a) for a in arguments], catch_exceptions=False)
@@ -104,13 +111,11 @@ def test_ctrl_c_saves_the_best_path_without_overwriting_an_earlier_run(folder, t
         "--json",
     ]
     with subprocess.Popen(
-        [sys.executable, "-m", "geodesics", *arguments],
+        [sys.executable, "-c", AS_FROM_A_TERMINAL, *arguments],
         cwd=tmp_path,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
-        # A test runner in the background passes on an ignored SIGINT.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         assert any("compiling" in line for line in process.stderr)
         process.send_signal(signal.SIGINT)

@@ -31,6 +31,8 @@ def read(tmp_path):
         CLEAN,
         CLEAN.replace(",", "\t"),
         CLEAN.replace(",", " , "),
+        CLEAN.replace(",", ";"),
+        CLEAN.replace("\n", ",31.12.2020\n").replace("kind,31.12.2020", "kind,date"),
         CLEAN.replace(",", ";").replace(".", ","),
         CLEAN.replace(",", ";").replace(".", ",").replace("1200", "1.200"),
         CLEAN.replace("1200", '"1,200"').replace("-3", "−3"),
@@ -70,7 +72,8 @@ def test_every_spelling_gives_the_clean_result(content, read):
         (CLEAN.replace("bee", ""), {}, "1 of 3 rows has missing"),
         (CLEAN + "1,2\n", {}, "Line 5 has 2 cells"),
         (CLEAN + "1,2,ant,4\n", {}, "Line 5 has 4 cells"),
-        (CLEAN + "Total,1897,\n", {}, "holds 'Total'"),
+        ("kind,a\nx,1\ny,2\nTotal,3\n", {}, "Line 4 holds 'Total'"),
+        ("a;kind\n950;x\n1.200;y\n", {}, "ambiguous.*--decimal"),
         (CLEAN.replace("mass", "size"), {}, "More than one column is named 'size'"),
         (CLEAN.partition("\n")[2], {}, "should name the columns"),
         (CLEAN.replace("bee", "ant"), {}, "only the class 'ant'"),
@@ -107,6 +110,14 @@ def test_text_is_an_input_only_when_named_and_numbers_can_be_classes(read):
     task = read(CLEAN, "mass", categorical="kind,mass")
     assert task.encoding.encode_inputs(task.train)[:, 1:].tolist() == [[1, 0], [0, 1], [1, 0]]
     assert task.encoding.classes == ("-3", "1200", "7e2")
+
+
+def test_words_are_one_class_in_any_case_and_short_codes_are_not(read):
+    task = read("a,kind\n1,WASP\n2,wasp\n3,wasp\n4,Aa\n5,AA\n")
+    assert task.encoding.classes == ("AA", "Aa", "wasp")
+    assert task.encoding.encode_targets(task.train).argmax(axis=1).tolist() == [2, 2, 2, 1, 0]
+    with pytest.raises(ValueError, match="'moth', which the model has not seen"):
+        task.encoding.encode_targets(pd.DataFrame({"kind": ["moth"]}))
 
 
 def test_a_constant_column_encodes_as_zero(read):

@@ -39,7 +39,7 @@ def test_derivatives_of_the_objective_match_finite_differences():
     def objective(arguments):
         return geo.solve(problem_at(*arguments)).objective
 
-    arguments = [jnp.asarray(value) for value in (4.0, 0.01, INPUTS, TARGETS)]
+    arguments = [jnp.asarray(value, jnp.float64) for value in (4.0, 0.01, INPUTS, TARGETS)]
     _, gradients = objective(arguments)
     for k, gradient in enumerate(gradients):
         step = 1e-3 * arguments[k] * np.random.default_rng(k).uniform(0.5, 1, gradient.shape)
