@@ -12,6 +12,8 @@ from sybil.parsers.markdown import PythonCodeBlockParser
 if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
     _cache = tempfile.TemporaryDirectory()
     os.environ["JAX_COMPILATION_CACHE_DIR"] = _cache.name
+if jax.__version_info__ < (0, 11):  # what the solvers ask for themselves, unless a test jits them
+    os.environ["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false"
 jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
 jax.config.update("jax_enable_x64", True)
 

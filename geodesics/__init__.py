@@ -5,11 +5,18 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from geodesics._activations import Softplus as Softplus
+    from geodesics._boundary import Collocation as Collocation
+    from geodesics._boundary import MultipleShooting as MultipleShooting
     from geodesics._certificate import Certificate as Certificate
+    from geodesics._certify import certify as certify
+    from geodesics._curvature import Curvature as Curvature
+    from geodesics._curvature import curvature as curvature
     from geodesics._direct.method import Direct as Direct
     from geodesics._figures import plot_overview as plot_overview
+    from geodesics._flow import flow as flow
     from geodesics._geodesic import Geodesic as Geodesic
     from geodesics._history import History as History
+    from geodesics._minima import minima as minima
     from geodesics._models import FiniteLeakyResNet as FiniteLeakyResNet
     from geodesics._models import LeakyResNet as LeakyResNet
     from geodesics._outcome import Outcome as Outcome
@@ -24,17 +31,24 @@ __version__ = "0.1.0"
 # Names load on first use, so that a command can configure JAX before it is imported.
 _MODULES = {
     "Certificate": "_certificate",
+    "Collocation": "_boundary",
+    "Curvature": "_curvature",
     "Direct": "_direct.method",
     "FiniteLeakyResNet": "_models",
     "Geodesic": "_geodesic",
     "History": "_history",
     "LeakyResNet": "_models",
+    "MultipleShooting": "_boundary",
     "Outcome": "_outcome",
     "Problem": "_problem",
     "Softplus": "_activations",
     "SolveError": "_outcome",
     "WeightPath": "_weights",
+    "certify": "_certify",
+    "curvature": "_curvature",
+    "flow": "_flow",
     "load": "_storage",
+    "minima": "_minima",
     "plot_overview": "_figures",
     "solve": "_solve",
 }

@@ -132,7 +132,7 @@ def _measure(
 def verify(
     problem: Problem,
     weights: WeightPath,
-    mesh_objective: Array,
+    mesh_objective: Array | None,
     smoothing: Array,
     expected_error: Array,
     tol: Array,
@@ -167,7 +167,7 @@ def verify(
     H_error = jnp.abs(H - rough_H)
     H_range = jnp.stack([jnp.min(H - H_error), jnp.max(H + H_error)])
     residual = jnp.linalg.norm(residuals) + jnp.linalg.norm(residuals - rough_residuals)
-    J_error = jnp.abs(J - mesh_objective) + jnp.abs(J - rough_J)
+    J_error = jnp.abs(J - rough_J) + (0 if mesh_objective is None else jnp.abs(J - mesh_objective))
     errors = (
         residual / jnp.maximum(jnp.sqrt(weights.squared_norm()), 1),
         (H_range[1] - H_range[0]) / jnp.maximum(problem.depth / 2, jnp.abs(mean_H)),

@@ -10,8 +10,8 @@ import psutil
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Bool, Float
 
+from bvpax.control import is_traced
 from geodesics._activations import NAMED, Activation
-from geodesics._control import is_traced
 
 _DEFAULT_TOLERANCE = {"float32": 1e-2, "float64": 1e-6}
 # Rounding in A_1 reaches the certificate magnified by 1/λ, so no solve gets near eps.
@@ -40,6 +40,22 @@ def _require_finite(name: str, array: Array) -> None:
             f"{name} has {len(bad)} NaN or infinite values in {array.dtype}, the first at index "
             f"{bad[0].tolist()}. Drop those rows or fill them in."
         )
+
+
+def finite(name: str, values: Any) -> Array:
+    array = _numbers(name, values)
+    if not is_traced(array) and not np.isfinite(array).all():
+        raise ValueError(f"{name} has NaN or infinite values.")
+    return array
+
+
+def phase_point(A: Any, B: Any, width: int, dtype: DTypeLike) -> tuple[Array, Array]:
+    A, B = finite("A", A).astype(dtype), finite("B", B).astype(dtype)
+    if A.shape != B.shape or A.ndim != 2 or A.shape[1] != width:
+        raise ValueError(
+            f"A and B must both have shape (samples, {width}), not {A.shape} and {B.shape}."
+        )
+    return A, B
 
 
 def _table(name: str, values: Any) -> Array:

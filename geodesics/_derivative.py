@@ -1,4 +1,8 @@
-"""The one derivative rule, which wraps the whole search and never looks inside it."""
+"""The one derivative rule, which wraps the whole search and never looks inside it.
+
+J has its sensitivities, which hold for an approximate path too. The weights move so as to stay
+stationary, by the implicit function theorem, and A, B and H follow them.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,25 +10,26 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+from jax import lax
+from jax.scipy.sparse.linalg import cg
 from jaxtyping import Array
 
-from geodesics._control import is_traced, replace
+from bvpax.control import frozen, replace
+from geodesics._certificate import Trajectory
+from geodesics._direct.discrete import Path, Variables
+from geodesics._direct.hessian import hessian, passes_along, path_of
+from geodesics._direct.preconditioner import kronecker_preconditioner
 from geodesics._geodesic import Geodesic
 from geodesics._problem import Problem
 
+_MOST_PRODUCTS = 10_000
 
-def with_sensitivities(
+
+def with_derivatives(
     problem: Problem, search: Callable[..., Geodesic], *arguments: Any
 ) -> Geodesic:
-    """`search(problem, *arguments)`, with the derivatives of the optimal J.
-
-    Those of every other result are NaN, where zero would be silently wrong.
-    """
-    arrays, rest = eqx.partition((problem, arguments), eqx.is_inexact_array)
-    # The search sees concrete values wherever the caller's are, since they set its shapes.
-    frozen = jax.tree.map(lambda x: jax.lax.stop_gradient(x) if is_traced(x) else x, arrays)
-    fixed, arguments = eqx.combine(frozen, rest)
-    return replace(_attach(problem, search(fixed, *arguments)), problem=problem)
+    """`search(problem, *arguments)`, as a differentiable function of the problem."""
+    return replace(_attach(problem, search(*frozen((problem, *arguments)))), problem=problem)
 
 
 @eqx.filter_custom_jvp
@@ -33,24 +38,78 @@ def _attach(problem: Problem, geodesic: Geodesic) -> Geodesic:
 
 
 @_attach.def_jvp
+@jax.default_matmul_precision("highest")
 def _attach_jvp(primals: tuple, tangents: tuple) -> tuple[Geodesic, Geodesic]:
-    problem, geodesic = primals
-    _, change = eqx.filter_jvp(lambda p: _envelope(p, geodesic), (problem,), (tangents[0],))
+    problem = primals[0]
+    geodesic = _attach(*primals)  # attached again, for second derivatives
+    moves_activation = bool(jax.tree.leaves(tangents[0].activation))
 
-    def unknown(leaf: Array) -> Array | None:
-        return jnp.full_like(leaf, jnp.nan) * change if eqx.is_inexact_array(leaf) else None
+    def nearby(moved: Problem) -> Geodesic:
+        objective = _envelope(moved, replace(geodesic, problem=problem), moves_activation)
+        return replace(_stationary(moved, geodesic), objective=objective)
 
-    if jax.tree.leaves(tangents[0].activation):
-        change *= jnp.nan
-    return geodesic, replace(jax.tree.map(unknown, geodesic), objective=change)
+    return geodesic, eqx.filter_jvp(nearby, (problem,), (tangents[0],))[1]
 
 
-def _envelope(problem: Problem, geodesic: Geodesic) -> Array:
+def _envelope(problem: Problem, geodesic: Geodesic, moves_activation: bool) -> Array:
     """A function of the problem with the same first derivatives as the optimal J."""
     fixed, final = geodesic.problem, geodesic.trajectory.final
     at_fixed_depth = replace(problem, depth=fixed.depth)
-    return (
+    value = (
         at_fixed_depth.objective(final, geodesic.weights.squared_norm())
         - fixed.weight_decay * jnp.sum(geodesic.B(0.0).T * problem.initial_state())
         - fixed.weight_decay * geodesic.hamiltonian / fixed.depth * problem.depth
     )
+    if moves_activation:
+        moved, path = (
+            replace(fixed, activation=problem.activation),
+            path_of(geodesic.weights, fixed.depth),
+        )
+        value += passes_along(moved, geodesic.certificate.smoothing, path, True).objective
+    return value
+
+
+def _stationary(problem: Problem, geodesic: Geodesic) -> Geodesic:
+    """The geodesic on its own mesh, as a function of the problem."""
+    fixed = frozen(geodesic)
+    start, smoothing = path_of(fixed.weights, fixed.problem.depth), fixed.certificate.smoothing
+    mesh = start.mesh
+
+    def gradient(variables: Variables) -> Variables:
+        return passes_along(problem, smoothing, Path(mesh, variables), True).point().gradient
+
+    def solve(_: Callable, right: Variables, transposed: bool = False) -> Variables:
+        # In reverse mode, a result that the loss does not use must not spoil the gradient.
+        unused = transposed & jnp.all(right == 0)
+        return jnp.where(unused, 0, _inverse_hessian(fixed, start, right))
+
+    def tangent_solve(matvec: Callable, right: Variables) -> Variables:
+        return lax.custom_linear_solve(matvec, right, solve, lambda _, b: solve(_, b, True))
+
+    path = Path(mesh, lax.custom_root(gradient, start.variables, lambda _, x: x, tangent_solve))
+    passes = passes_along(problem, smoothing, path, True)
+    final_momentum = problem.final_momentum(passes.final)
+    left, _ = passes.backward(final_momentum)
+    right = jnp.roll(left, -1, axis=0).at[mesh.count - 1].set(final_momentum)
+    terms = fixed.weights.coefficients.shape[1]
+    return replace(
+        fixed,
+        weights=replace(
+            fixed.weights, coefficients=path.weights(problem.depth).coefficients[:, :terms]
+        ),
+        trajectory=Trajectory(passes.states, right, passes.final),
+        hamiltonian=passes.problem.hamiltonian(passes.states[0].T, left[0].T),
+    )
+
+
+def _inverse_hessian(geodesic: Geodesic, path: Path, right: Variables) -> Variables:
+    """By conjugate gradients; NaN unless the path is certified and they converge."""
+    problem, smoothing = geodesic.problem, geodesic.certificate.smoothing
+    product, eps = hessian(problem, smoothing, path), float(jnp.finfo(problem.dtype).eps)
+    passes = passes_along(problem, smoothing, path, False)
+    preconditioner = kronecker_preconditioner(passes, jax.random.key(0))
+    size = jnp.maximum(jnp.max(jnp.abs(right)), jnp.finfo(problem.dtype).tiny)
+    unit = jnp.where(geodesic.certified, right / size, 0)
+    x, _ = cg(product, unit, tol=eps**0.65, maxiter=_MOST_PRODUCTS, M=lambda r: preconditioner(r))
+    converged = jnp.linalg.norm(product(x) - unit) <= eps**0.4 * jnp.linalg.norm(unit)
+    return jnp.where(geodesic.certified & converged, size * x, jnp.nan)

@@ -9,10 +9,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from geodesics._certificate import Certificate, Trajectory, accuracy_for, sample_points
-from geodesics._control import is_traced, kernel
+from bvpax.control import is_traced, replace
+from bvpax.kernels import kernel
+from geodesics._between import Route, integrated
+from geodesics._certificate import Certificate, Trajectory, Verified
+from geodesics._collapse import is_collapsed, live_directions
 from geodesics._history import History
-from geodesics._integrate import Interval
 from geodesics._layers import fit_layers
 from geodesics._models import FiniteLeakyResNet, LeakyResNet
 from geodesics._outcome import Outcome
@@ -103,6 +105,29 @@ class Geodesic(eqx.Module):
         return depths
 
 
+def assemble(
+    problem: Problem, weights: WeightPath, verified: Verified, reason: Array, history: History
+) -> Geodesic:
+    """A result, with NaN for its values if the reason is a failure."""
+    outcome = Outcome(reason)
+    verified, coefficients = jax.tree.map(
+        lambda x: jnp.where(outcome.failed, jnp.nan, x), (verified, weights.coefficients)
+    )
+    weights = replace(weights, coefficients=coefficients)
+    collapsed = is_collapsed(problem, verified.trajectory.final, live_directions(problem, weights))
+    return Geodesic(
+        problem=problem,
+        weights=weights,
+        objective=verified.objective,
+        hamiltonian=verified.hamiltonian,
+        certificate=verified.certificate,
+        outcome=outcome,
+        collapsed=collapsed & ~outcome.failed,
+        history=history,
+        trajectory=verified.trajectory,
+    )
+
+
 @kernel
 def _along(geodesic: Geodesic, quantity: Callable[[Geodesic, Array], Array], p: Array) -> Array:
     flat = jnp.where((p >= 0) & (p <= 1), p, jnp.nan).ravel()
@@ -110,22 +135,14 @@ def _along(geodesic: Geodesic, quantity: Callable[[Geodesic, Array], Array], p: 
     return values.reshape(*p.shape, *values.shape[1:])
 
 
-def _interval(geodesic: Geodesic, index: Array) -> Interval:
-    problem, certificate = geodesic.problem, geodesic.certificate
-    accuracy = accuracy_for(problem, jnp.maximum(certificate.stationarity, certificate.tol))
-    return Interval.of(geodesic.weights, index, problem.depth, problem.activation, accuracy)
-
-
-def _state(geodesic: Geodesic, p: Array) -> Array:
-    index, s = geodesic.weights.mesh.locate(p)
-    return _interval(geodesic, index).forward(geodesic.trajectory.states[index], 0.0, s).T
+def _state(geodesic: Geodesic, p: Array, momentum: bool = False) -> Array:
+    route = Route(geodesic.problem, geodesic.weights, geodesic.trajectory)
+    error = jnp.maximum(geodesic.certificate.stationarity, geodesic.certificate.tol)
+    return integrated(route, p, error, momentum=momentum).T
 
 
 def _momentum(geodesic: Geodesic, p: Array) -> Array:
-    index, s = geodesic.weights.mesh.locate(p)
-    points = s + (1 - s) * sample_points(geodesic.weights)[0]
-    A, B = geodesic.trajectory.states[index], geodesic.trajectory.momenta[index]
-    return _interval(geodesic, index).sample(A, B, points)[1][0].T
+    return _state(geodesic, p, momentum=True)
 
 
 def _weights(geodesic: Geodesic, p: Array) -> Array:

@@ -40,5 +40,5 @@ class History(eqx.Module):
 
     def appended(self, row: "History") -> "History":
         """With one more row; when there is no room, it replaces the last."""
-        index = jnp.minimum(self.stages, _CAPACITY - 1)
+        index = jnp.minimum(self.stages, len(self.intervals) - 1)
         return jax.tree.map(lambda column, value: column.at[index].set(value), self, row)

@@ -5,23 +5,21 @@ import math
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
-from geodesics._control import replace
+from bvpax.control import replace
 from geodesics._direct.method import Direct
 from geodesics._direct.state import Search
 from geodesics._geodesic import Geodesic
-from geodesics._models import LeakyResNet
 from geodesics._outcome import Reason
-from geodesics._problem import Problem
 
 _ROUND_SECONDS = 0.5  # of compiled work between looks at the clock and the keyboard
 _LOG_SECONDS = 10.0  # between lines of progress, where there is no terminal to redraw
@@ -74,18 +72,17 @@ class _Display:
 
 def drive(
     method: Direct,
-    problem: Problem,
-    start: LeakyResNet | None,
-    tol: float,
-    key: PRNGKeyArray,
+    begin: Callable[[], Search],
     max_seconds: float | None,
     progress: bool | None,
+    refine: Callable[[Geodesic], Geodesic] | None = None,
 ) -> Geodesic:
+    """Run the search that `begin` makes, and then `refine` its result if there is still time."""
     deadline = time.monotonic() + (max_seconds or math.inf)
     display = _Display(progress)
     with deferred_interrupt() as interrupt, display.bar:
         display.show("compiling", 0)
-        search = method.init(problem, start, tol, key)
+        search = begin()
         budget, speed = float(search.budget), 1.0  # nominal seconds of work in a real one
         while not method.done(search):
             left = deadline - time.monotonic()
@@ -100,7 +97,13 @@ def drive(
             if method.done(search):
                 search = method.enlarged(search)
             display.show(*method.status(search))
-        return _trimmed(method.finish(search))
+        geodesic = method.finish(search)
+        if refine and not (
+            interrupt.is_set() or time.monotonic() > deadline or geodesic.outcome.failed
+        ):
+            display.show("solving for A and B", 0.9)
+            geodesic = refine(geodesic)
+        return trimmed(geodesic)
 
 
 def _round(method: Direct, search: Search, speed: float) -> tuple[Search, float]:
@@ -113,7 +116,7 @@ def _round(method: Direct, search: Search, speed: float) -> tuple[Search, float]
     return search, speed * min(max(measured / speed, 0.5), 2) ** 0.2
 
 
-def _trimmed(geodesic: Geodesic) -> Geodesic:
+def trimmed(geodesic: Geodesic) -> Geodesic:
     """Without the padding that fixed shapes needed."""
 
     def first(tree: Any, used: Array) -> Any:

@@ -30,7 +30,7 @@ def _rms(values: Array) -> Array:
     return jnp.sqrt(jnp.mean(lax.stop_gradient(values) ** 2))
 
 
-def _size(values: Array) -> Array:
+def typical_size(values: Array) -> Array:
     return _rms(values) + jnp.finfo(values.dtype).tiny ** 0.5
 
 
@@ -99,7 +99,7 @@ class Interval(eqx.Module):
         """A at s1, from A at s0."""
         s0, s1 = jnp.asarray(s0, A.dtype), jnp.asarray(s1, A.dtype)
         # The second term serves a state that starts from zero.
-        size = _size(A) + 1e-3 * _rms(self._field((s0 + s1) / 2, A))
+        size = typical_size(A) + 1e-3 * _rms(self._field((s0 + s1) / 2, A))
         return self._solve(self._field, A, s0, s1, size, _rms)
 
     def sample(
@@ -121,8 +121,10 @@ class Interval(eqx.Module):
 
         def backward(B: State, piece: tuple[State, Array, Array]) -> tuple[State, State]:
             A, s0, s1 = piece
-            scale = _size(A) / _size(B)  # B's equation is linear, so it can take A's size
-            size = jnp.where(jnp.isfinite(scale), _size(A), jnp.nan)
+            scale = typical_size(A) / typical_size(
+                B
+            )  # B's equation is linear, so it can take A's size
+            size = jnp.where(jnp.isfinite(scale), typical_size(A), jnp.nan)
             _, B = self._solve(lambda s, y: self._field(s, *y), (A, scale * B), s0, s1, size, norm)
             return B / scale, B / scale
 

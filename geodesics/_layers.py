@@ -7,7 +7,7 @@ from jax import lax
 from jaxtyping import Array
 
 from bvpax import Mesh
-from geodesics._control import kernel
+from bvpax.kernels import kernel
 from geodesics._dynamics import features, velocity
 from geodesics._models import FiniteLeakyResNet, LeakyResNet
 from geodesics._problem import Problem
@@ -19,9 +19,7 @@ def fit_layers(
     """Layers that follow the path's mesh, each corrected to land as near the path as it can."""
     if operator.index(layers) < 1:
         raise ValueError(f"A network needs at least one layer, not {layers}.")
-    old = model.weights.mesh
-    # Half an interval short, so that rounding up gives exactly `layers`.
-    mesh = old.equidistribute(old.active.astype(problem.dtype) * (layers - 0.5) / old.count, layers)
+    mesh = model.weights.mesh.resampled(layers)
     weights = _follow(problem, model, mesh, path(mesh.nodes[1:]))
     return FiniteLeakyResNet(
         weights, mesh.lengths, model.depth, model.activation, model.in_size, model.out_size

@@ -30,7 +30,7 @@ class LeakyResNet(eqx.Module):
     """The neural ODE dA/dp = W(p) σ(A) − D·A on [0, 1], integrated with adaptive steps.
 
     It maps one input (in_size,) to one output (out_size,), which is NaN if the integration fails.
-    Only `weights.coefficients` gets a gradient.
+    The mesh gets no gradient, and nor does a depth that is a Python number.
 
     Attributes:
         tol: the integrator's relative tolerance; by default 1e-10 in float64 and 1e-6 in float32.
@@ -83,10 +83,9 @@ class LeakyResNet(eqx.Module):
 def _flow(model: LeakyResNet, start: Float[Array, "w 1"]) -> Float[Array, "w 1"]:
     weights = jax.tree.map(lambda array: array.astype(start.dtype), model.weights)
     accuracy = Accuracy(model.tol or (1e-10 if start.dtype == jnp.float64 else 1e-6))
-    depth = lax.stop_gradient(model.depth)
 
     def cross(A: Array, i: Array) -> tuple[Array, None]:
-        interval = Interval.of(weights, i, depth, model.activation, accuracy, model.adjoint)
+        interval = Interval.of(weights, i, model.depth, model.activation, accuracy, model.adjoint)
         return interval.forward(A), None
 
     return lax.scan(cross, start, jnp.arange(len(weights.lengths)))[0]
@@ -137,7 +136,7 @@ class FiniteLeakyResNet(eqx.Module):
     def __call__(self, x: Float[ArrayLike, " in_size"]) -> Float[Array, " out_size"]:
         def layer(A: Array, parameters: tuple[Array, Array]) -> tuple[Array, None]:
             step, W = parameters
-            return A + step * velocity(A, W, lax.stop_gradient(self.depth), self.activation), None
+            return A + step * velocity(A, W, self.depth, self.activation), None
 
         start = _column(x, self.in_size, self.weights)
         return lax.scan(layer, start, (self.steps, self.weights))[0][: self.out_size, 0]

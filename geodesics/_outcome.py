@@ -15,8 +15,10 @@ class Reason(enum.IntEnum):
     PRECISION = 4
     KINK = 5
     MESH_FULL = 6
-    INVALID = 7
-    NON_FINITE = 8
+    SADDLE = 7
+    NOT_STATIONARY = 8
+    INVALID = 9
+    NON_FINITE = 10
 
     @property
     def label(self) -> str:
@@ -40,6 +42,8 @@ ADVICE = {
     ),
     Reason.KINK: "Optimal paths slide along ReLU's kink. A smooth activation can be certified.",
     Reason.MESH_FULL: "The path needs more intervals than there is room for. Raise `intervals`.",
+    Reason.SADDLE: "The path is stationary, but no minimum. Allow more effort, or leave out init.",
+    Reason.NOT_STATIONARY: "The given weights are no geodesic. Pass this result to solve as init.",
     Reason.INVALID: (
         "The data must be finite, the sample weights non-negative, and depth and weight_decay "
         "positive."

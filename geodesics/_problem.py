@@ -13,7 +13,7 @@ from geodesics._activations import Activation, as_activation
 
 Loss = Literal["mse", "cross_entropy"]
 
-_DEFAULT_DEPTH = {"mse": 8.0, "cross_entropy": 2.0}
+_DEFAULT_DEPTH = {"mse": 8.0, "cross_entropy": 1.0}
 
 
 class Problem(eqx.Module):
@@ -26,9 +26,9 @@ class Problem(eqx.Module):
         inputs: (N, d_in), or (N,) for one column.
         targets: for "mse", (N, d_out) or (N,). For "cross_entropy", N labels from 0 up, or
             (N, classes) probabilities; traced labels must come in the second form.
-        depth: the effective depth D. The default is 8 for "mse" and 2 for "cross_entropy".
+        depth: the effective depth D. The default is 8 for "mse" and 1 for "cross_entropy".
         weight_decay: λ. The default is 0.01 times the mean variance of the target columns for
-            "mse", and 0.003 for "cross_entropy".
+            "mse", and 0.001 for "cross_entropy".
         width: the number of neurons; at least, and by default, max(d_in, d_out). The inputs are
             padded with zeros, and the loss reads the first d_out neurons.
         activation: "relu", "softplus", `Softplus(sharpness)`, "tanh", "identity", or any
@@ -82,7 +82,7 @@ class Problem(eqx.Module):
 
     def _default_weight_decay(self) -> ArrayLike:
         if self.loss == "cross_entropy":
-            return 0.003
+            return 0.001
         variance = self.variance(self.targets.T) / self.targets.shape[1]
         return 0.01 * jnp.where(jnp.all(self.targets == self.targets[0]), 1, variance)
 

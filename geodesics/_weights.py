@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from bvpax import Mesh, legendre_basis
+from bvpax import Mesh, gauss_rule, legendre_basis
 
 
 def evaluate_polynomial(
@@ -15,6 +15,21 @@ def evaluate_polynomial(
     """One interval's weights at the positions `s`, which run from 0 to 1 across it."""
     basis = legendre_basis(jnp.asarray(s, coefficients.dtype), len(coefficients) - 1)
     return jnp.tensordot(basis, coefficients, axes=1, precision="highest")
+
+
+def fit_polynomial(values: Float[Array, "terms w columns"]) -> Float[Array, "terms w columns"]:
+    """The coefficients of the polynomial with these values at the Gauss points."""
+    nodes, shares = gauss_rule(len(values))
+    analysis = (legendre_basis(nodes, len(values) - 1).T * shares).astype(values.dtype)
+    return jnp.tensordot(analysis, values, axes=1, precision="highest")
+
+
+def restricted(
+    coefficients: Float[Array, "terms w columns"], s0: Array, s1: Array, degree: int
+) -> Float[Array, "degree+1 w columns"]:
+    """The same weights, in a coordinate that runs from 0 to 1 between the positions s0 and s1."""
+    nodes = gauss_rule(degree + 1)[0].astype(coefficients.dtype)
+    return fit_polynomial(evaluate_polynomial(coefficients, s0 + (s1 - s0) * nodes))
 
 
 def near_identity(

@@ -76,10 +76,10 @@ def solve(
     test_fraction: Annotated[float, Option(help="The share of the rows to hold out.")] = 0.0,
     seed: Annotated[int, Option(min=0, max=2**32 - 1, help="For the split and the starts.")] = 0,
     depth: Annotated[
-        float | None, Option(help="The effective depth D.", show_default="8; 2 for classes")
+        float | None, Option(help="The effective depth D.", show_default="8; 1 for classes")
     ] = None,
     weight_decay: Annotated[
-        float | None, Option(help="The weight decay.", show_default="0.01; 0.003 for classes")
+        float | None, Option(help="The weight decay.", show_default="0.01; 0.001 for classes")
     ] = None,
     width: Annotated[
         int | None, Option(help="Neurons.", show_default="the data's, and at least 8")

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
 
+from bvpax.control import select
 from geodesics._activations import ReLU
-from geodesics._control import select
 from geodesics._direct.discrete import Path
 from geodesics._direct.moves import constant_start
 from geodesics._direct.plan import Level
@@ -102,9 +102,12 @@ def warm_start(problem: Problem, level: Level, model: LeakyResNet) -> tuple[Sett
     """A model's weights, at the model's depth."""
     start = final_setting(problem)._replace(depth=jnp.asarray(model.depth, problem.dtype))
     weights = jax.tree.map(lambda array: array.astype(problem.dtype), model.weights)
-    given = Path.from_coefficients(weights.mesh, weights.coefficients / start.depth)
-    wanted = jnp.maximum(start.depth * given.mesh.lengths / level.scheme.longest_step, 1)
-    return start, given.onto(given.mesh.equidistribute(wanted, level.capacity), level.scheme.degree)
+    return start, for_level(Path.from_weights(weights, start.depth), level, start.depth)
+
+
+def for_level(path: Path, level: Level, depth: Array) -> Path:
+    wanted = jnp.maximum(depth * path.mesh.lengths / level.scheme.longest_step, 1)
+    return path.onto(path.mesh.equidistribute(wanted, level.capacity), level.scheme.degree)
 
 
 def next_move(search: Search) -> Int[Array, ""]:
@@ -116,6 +119,7 @@ def next_move(search: Search) -> Int[Array, ""]:
     prune &= (search.work < 2 * agenda.cheap_work) | best.wasteful
     zero = ~agenda.zeroed & ~best.collapsed & (best.score > problem.constant_cost() / 2)
     return choose(
+        (agenda.lone, Move.SETTLE),
         (rescue | (cheap & (agenda.fresh < agenda.wanted)), Move.FRESH),
         (prune, Move.PRUNE),
         (zero, Move.ZERO),

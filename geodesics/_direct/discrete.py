@@ -33,6 +33,10 @@ class Path(eqx.Module):
     def from_coefficients(cls, mesh: Mesh, coefficients: Variables) -> "Path":
         return cls(mesh, coefficients * per_interval(jnp.sqrt(mesh.lengths)))
 
+    @classmethod
+    def from_weights(cls, weights: WeightPath, depth: Array) -> "Path":
+        return cls.from_coefficients(weights.mesh, weights.coefficients / depth)
+
     @property
     def degree(self) -> int:
         return self.variables.shape[1] - 1
@@ -65,9 +69,8 @@ class Path(eqx.Module):
     def resized(self, capacity: int, degree: int) -> "Path":
         """The path in arrays of another size. Only lowering the degree changes the weights."""
         extra = capacity - self.mesh.capacity
-        mesh = Mesh(jnp.pad(self.mesh.nodes, (0, extra), mode="edge"), self.mesh.count)
         padding = ((0, extra), (0, max(degree - self.degree, 0)), (0, 0), (0, 0))
-        return Path(mesh, jnp.pad(self.variables[:, : degree + 1], padding))
+        return Path(self.mesh.padded(capacity), jnp.pad(self.variables[:, : degree + 1], padding))
 
 
 class Passes(eqx.Module):
@@ -79,16 +82,20 @@ class Passes(eqx.Module):
     final: State
     states: Nodes
     saved: Array
+    reversible: bool = eqx.field(static=True)  # whether the passes have a reverse mode themselves
 
-    def __init__(self, problem: Problem, scheme: Scheme, path: Path) -> None:
-        self.problem, self.scheme, self.path = problem, scheme, path
+    def __init__(
+        self, problem: Problem, scheme: Scheme, path: Path, reversible: bool = False
+    ) -> None:
+        self.problem, self.scheme, self.path, self.reversible = problem, scheme, path, reversible
         coefficients, steps = path.coefficients, problem.depth * path.mesh.lengths
 
         def cross(i: Array, A: State) -> tuple[State, tuple[State, Array]]:
             end, saved = scheme.forward(A, coefficients[i], steps[i], problem.activation)
             return end, (A, saved)
 
-        self.final, (self.states, self.saved) = path.mesh.scan(cross, problem.initial_state())
+        start = problem.initial_state()
+        self.final, (self.states, self.saved) = path.mesh.scan(cross, start, reversible=reversible)
 
     @property
     def objective(self) -> Float[Array, ""]:
@@ -109,7 +116,7 @@ class Passes(eqx.Module):
             B, pull = self.scheme.backward(B, self.saved[i], coefficients[i], steps[i], activation)
             return B, (B, pull)
 
-        _, (momenta, pull) = mesh.scan(cross, final, reverse=True)
+        _, (momenta, pull) = mesh.scan(cross, final, reverse=True, reversible=self.reversible)
         return momenta, Path.from_coefficients(mesh, pull).variables
 
     def point(self) -> Point:

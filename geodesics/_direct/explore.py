@@ -5,8 +5,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from bvpax.control import replace, select, when
 from geodesics._activations import ReLU
-from geodesics._control import replace, select, when
 from geodesics._direct import attempts
 from geodesics._direct.attempts import Move
 from geodesics._direct.discrete import Passes, Path

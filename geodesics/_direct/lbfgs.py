@@ -9,7 +9,7 @@ from jax import lax
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Bool, Float, Int
 
-from geodesics._control import select
+from bvpax.control import select
 
 Vector = Float[Array, "*shape"]
 

@@ -2,26 +2,31 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
+from functools import partial
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from bvpax import Mesh
+from bvpax.control import replace, select, when
+from bvpax.kernels import kernel
 from geodesics._certificate import Verified
-from geodesics._collapse import is_collapsed, live_directions
-from geodesics._control import kernel, replace, when
-from geodesics._direct import attempts, explore, polish
+from geodesics._collapse import live_directions
+from geodesics._direct import attempts, explore, polish, saddles
+from geodesics._direct.attempts import Move
 from geodesics._direct.discrete import Path
+from geodesics._direct.moves import pruned
 from geodesics._direct.plan import Level, Plan
 from geodesics._direct.stage import Stage
 from geodesics._direct.state import Agenda, Candidate, Phase, Progress, Search, choose
-from geodesics._geodesic import Geodesic
+from geodesics._geodesic import Geodesic, assemble
 from geodesics._history import History
 from geodesics._models import LeakyResNet
-from geodesics._outcome import Outcome, Reason
+from geodesics._outcome import Reason
 from geodesics._problem import Problem
+from geodesics._weights import WeightPath
 
 # In the nominal seconds of `Level.work`.
 _BUDGET = 40.0
@@ -32,6 +37,7 @@ _MOST_INTERVALS = 256
 _explore = kernel(explore.explore)
 _polish = kernel(polish.polish)
 _certify = kernel(polish.certify)
+_inspect = kernel(saddles.inspect)
 
 
 class Direct(eqx.Module):
@@ -70,7 +76,7 @@ class Direct(eqx.Module):
         if self.restarts is not None:
             starts, cheap_work = self.restarts + 1, math.inf
         values = (tol, self.effort * _BUDGET, cheap_work)
-        plan = Plan.choose(problem, self.intervals)
+        plan = Plan.choose(problem, self.intervals, warm=start is not None)
         return _init(plan, problem, start, key, jnp.int32(starts), jnp.array(values, problem.dtype))
 
     def advance(self, search: Search, evaluations: ArrayLike) -> Search:
@@ -80,7 +86,8 @@ class Direct(eqx.Module):
         if search.plan.fine:
             polishing = (search.phase == Phase.PROMOTE) | (search.phase == Phase.POLISH)
             search = when(polishing, lambda s: _polish(s, n), search)
-        return when(search.phase == Phase.CERTIFY, _certify, search)
+        search = when(search.phase == Phase.CERTIFY, _certify, search)
+        return when(search.phase == Phase.INSPECT, _inspect, search) if search.plan.warm else search
 
     def finish(self, search: Search) -> Geodesic:
         """The result of a search that is `done`."""
@@ -90,6 +97,18 @@ class Direct(eqx.Module):
         return search.phase == Phase.DONE
 
     # The rest serves the host's driver.
+
+    def lone_searches(
+        self, problem: Problem, best: WeightPath, starts: int, tol: float, key: PRNGKeyArray
+    ) -> list[Callable[[], Search]]:
+        """Searches that keep to one start each: random ones, zero, and `best` at lower ranks."""
+        search = self.init(problem, None, tol, key)
+        path = attempts.for_level(
+            Path.from_weights(best, problem.depth), search.plan.coarse, problem.depth
+        )
+        moves = [(Move.FRESH, number) for number in range(starts)] + [(Move.ZERO, 0)]
+        moves += [(Move.PRUNE, rank) for rank in range(2, int(live_directions(problem, best)) + 1)]
+        return [partial(_lone, search, path, jnp.int32(move), jnp.int32(k)) for move, k in moves]
 
     def evaluations(self, search: Search) -> int:
         """So far, those of the stage in progress included."""
@@ -138,7 +157,7 @@ class Direct(eqx.Module):
         fine = dataclasses.replace(fine, capacity=2 * fine.capacity)
         search = dataclasses.replace(
             search,
-            plan=Plan(search.plan.coarse, fine),
+            plan=dataclasses.replace(search.plan, fine=fine),
             phase=jnp.int32(Phase.PROMOTE),
             best=search.best._replace(path=fine.fit(search.best.path)),
         )
@@ -202,7 +221,7 @@ def _init(
         coarse=None,  # pyright: ignore[reportArgumentType]
         fine=None,
         attempt=attempts.attempt_from(problem, zero, setting),
-        agenda=Agenda(zero + 1, starts, cheap_work, pruned=no, zeroed=no),
+        agenda=Agenda(zero + 1, starts, cheap_work, pruned=no, zeroed=no, escapes=zero, lone=no),
         progress=Progress.none(tol),
         goal=polish.FIRST_GOAL * tol,
         best=_no_weights(problem, plan),
@@ -216,22 +235,21 @@ def _init(
 
 
 @kernel
+def _lone(search: Search, best: Path, move: Array, number: Array) -> Search:
+    """A new search with another first attempt, which it will not leave for a better one."""
+    problem, level = search.problem, search.plan.coarse
+    setting, path = attempts.fresh_start(problem, level, number, move != Move.FRESH, search.key)
+    search = replace(
+        search,
+        attempt=attempts.attempt_from(problem, search.attempt.number, setting),
+        agenda=search.agenda._replace(lone=jnp.bool(True)),
+        best=search.best._replace(score=jnp.full_like(search.tol, jnp.inf)),
+    )
+    path = select(move == Move.PRUNE, pruned(best, number), path)
+    return replace(search, coarse=explore.begin(search, setting, path))
+
+
+@kernel
 def _finish(search: Search) -> Geodesic:
-    problem, outcome = search.problem, Outcome(search.reason)
-    verified = jax.tree.map(lambda x: jnp.where(outcome.failed, jnp.nan, x), search.verified)
-    weights = search.best.path.weights(problem.depth)
-    weights = replace(
-        weights, coefficients=jnp.where(outcome.failed, jnp.nan, weights.coefficients)
-    )
-    return Geodesic(
-        problem=problem,
-        weights=weights,
-        objective=verified.objective,
-        hamiltonian=verified.hamiltonian,
-        certificate=verified.certificate,
-        outcome=outcome,
-        collapsed=~outcome.failed
-        & is_collapsed(problem, verified.trajectory.final, live_directions(problem, weights)),
-        history=search.history,
-        trajectory=verified.trajectory,
-    )
+    weights = search.best.path.weights(search.problem.depth)
+    return assemble(search.problem, weights, search.verified, search.reason, search.history)

@@ -7,8 +7,8 @@ from typing import TypeVar
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from bvpax.control import is_traced
 from geodesics._activations import ReLU
-from geodesics._control import is_traced
 from geodesics._direct.discrete import Path
 from geodesics._direct.schemes import Gauss, RungeKutta4, Scheme
 from geodesics._problem import Problem
@@ -64,9 +64,10 @@ class Plan:
 
     coarse: Level
     fine: Level | None
+    warm: bool  # whether the start is given. Unlike a random one, it may lie on a saddle.
 
     @classmethod
-    def choose(cls, problem: Problem, intervals: int | None) -> "Plan":
+    def choose(cls, problem: Problem, intervals: int | None, warm: bool = False) -> "Plan":
         if intervals is None:
             intervals = _USUAL_CAPACITY
             if not is_traced(problem.depth):
@@ -76,9 +77,9 @@ class Plan:
         matrix_size = problem.width * problem.columns
         coarse = Level(RungeKutta4(), intervals, matrix_size)
         if isinstance(problem.activation, ReLU) or problem.width > _WIDEST_POLISHED:
-            return cls(coarse, None)
+            return cls(coarse, None, warm)
         degree = 5 if problem.dtype == jnp.float64 else 3
-        return cls(coarse, Level(Gauss(degree), intervals, matrix_size))
+        return cls(coarse, Level(Gauss(degree), intervals, matrix_size), warm)
 
     @property
     def last(self) -> Level:

@@ -3,8 +3,8 @@
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from bvpax.control import replace, select, when
 from geodesics._certificate import verify
-from geodesics._control import replace, select, when
 from geodesics._direct.attempts import final_setting
 from geodesics._direct.discrete import Path
 from geodesics._direct.refinement import demand
@@ -86,10 +86,11 @@ def certify(search: Search) -> Search:
     certificate = verified.certificate
     missed = ~certificate.passed & (search.reason == Reason.CERTIFIED)
     again = missed & (search.goal > _TIGHTEST_GOAL * search.tol) & ~search.stopping
+    doubtful = certificate.passed & search.plan.warm & ~search.stopping
     return replace(
         search,
         verified=verified,
-        phase=choose((again, Phase.PROMOTE), otherwise=Phase.DONE),
+        phase=choose((again, Phase.PROMOTE), (doubtful, Phase.INSPECT), otherwise=Phase.DONE),
         reason=choose(
             (~jnp.isfinite(verified.objective), Reason.NON_FINITE),
             (certificate.passed, Reason.CERTIFIED),

@@ -10,10 +10,10 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from bvpax import gauss_rule, gauss_tableau, legendre_basis
+from bvpax import gauss_rule, gauss_tableau
 from geodesics._activations import Activation
 from geodesics._dynamics import has_bias, optimal_weights, velocity
-from geodesics._weights import evaluate_polynomial
+from geodesics._weights import evaluate_polynomial, fit_polynomial
 
 State = Float[Array, "w n"]
 Stages = Float[Array, "stages w n"]
@@ -75,8 +75,10 @@ class Gauss(Scheme):
     Its adjoint is the same collocation, run backward on B with the stages of A held fixed.
     """
 
-    def __init__(self, degree: int) -> None:
-        stages = degree + 1
+    sweeps: int | None = eqx.field(static=True)  # by default, as many as it takes
+
+    def __init__(self, degree: int, sweeps: int | None = None) -> None:
+        self.sweeps, stages = sweeps, degree + 1
         super().__init__(degree, order=2 * stages, longest_step=2.0, evaluations=4 * stages)
 
     def forward(
@@ -89,13 +91,11 @@ class Gauss(Scheme):
     def backward(
         self, B: State, saved: Stages, U: Coefficients, h: Array, activation: Activation
     ) -> tuple[State, Coefficients]:
-        nodes, weights = gauss_rule(self.degree + 1)
-        values = evaluate_polynomial(U, nodes)
+        values = evaluate_polynomial(U, gauss_rule(self.degree + 1)[0])
         _, adjoint = jax.vjp(lambda A: velocity(A, values, 1, activation), saved)
         tableau = gauss_tableau(self.degree + 1)[::-1, ::-1]
         B, stages = self._collocate(lambda B: adjoint(B)[0], B, h, tableau)
-        pull = optimal_weights(saved, stages, 1, activation, has_bias(U))
-        return B, _combine(legendre_basis(nodes, self.degree).T * weights, pull)
+        return B, fit_polynomial(optimal_weights(saved, stages, 1, activation, has_bias(U)))
 
     def _collocate(
         self, slope: Callable[[Stages], Stages], start: State, h: Array, tableau: np.ndarray
@@ -111,12 +111,16 @@ class Gauss(Scheme):
             stages, _, _, sweeps = carry
             slopes = slope(stages)
             new = start + h * _combine(tableau, slopes)
-            size = jnp.linalg.norm(new) + jnp.finfo(start.dtype).tiny
-            return new, slopes, jnp.linalg.norm(new - stages) / size, sweeps + 1
+            size, change = (jnp.linalg.norm(lax.stop_gradient(x)) for x in (new, new - stages))
+            return new, slopes, change / (size + jnp.finfo(start.dtype).tiny), sweeps + 1
 
         guess = jnp.broadcast_to(start, (len(tableau), *start.shape))
-        stages, slopes, change, _ = lax.while_loop(
-            unsettled, sweep, (guess, guess, jnp.ones((), start.dtype), 0)
-        )
+        carry = guess, guess, jnp.ones((), start.dtype), 0
+        if self.sweeps is None:
+            carry, enough = lax.while_loop(unsettled, sweep, carry), 1e3 * eps
+        else:
+            carry, enough = lax.fori_loop(0, self.sweeps, lambda _, c: sweep(c), carry), eps**0.4
+        stages, slopes, change, _ = carry
         end = start + h * _combine(gauss_rule(self.degree + 1)[1], slopes)
-        return jnp.where(change < 1e3 * eps, end, jnp.nan), stages
+        # As a factor, so that the derivatives fail with the value.
+        return end * jnp.where(change < enough, 1, jnp.nan), stages

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from bvpax import Mesh
+from bvpax.control import replace, when
 from geodesics._activations import smoothed
-from geodesics._control import replace, when
 from geodesics._direct.discrete import Passes, Path
 from geodesics._direct.lbfgs import Descent, Memory, Point, minimise
 from geodesics._direct.plan import Level

@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
+from bvpax.control import first, replace
 from geodesics._activations import ReLU
 from geodesics._certificate import Verified
 from geodesics._collapse import is_collapsed, is_wasteful, live_directions
-from geodesics._control import replace
 from geodesics._direct.discrete import Passes, Path
 from geodesics._direct.plan import Level, Plan
 from geodesics._direct.refinement import MeshErrors
@@ -29,14 +29,13 @@ class Phase(enum.IntEnum):
     PROMOTE = 2  # move it to the fine level
     POLISH = 3  # descend and remesh there
     CERTIFY = 4
-    DONE = 5
+    INSPECT = 5  # whether the certified path is a saddle
+    DONE = 6
 
 
 def choose(*cases: tuple[ArrayLike, ArrayLike], otherwise: ArrayLike) -> Int[Array, ""]:
     """The code of the first case whose condition holds."""
-    conditions, codes = zip(*cases, strict=True)
-    codes = [jnp.int32(code) for code in codes]
-    return jnp.select([jnp.asarray(c) for c in conditions], codes, jnp.int32(otherwise))
+    return first(*((test, jnp.int32(code)) for test, code in cases), otherwise=jnp.int32(otherwise))
 
 
 class Candidate(NamedTuple):
@@ -73,6 +72,8 @@ class Agenda(NamedTuple):
     cheap_work: Float[Array, ""]  # fresh starts end once this much is spent
     pruned: Bool[Array, ""]  # whether the best path has been tried with a direction fewer
     zeroed: Bool[Array, ""]  # whether the collapsed branch has been tried
+    escapes: Int[Array, ""]  # from saddles
+    lone: Bool[Array, ""]  # whether the first attempt is to be the only one
 
 
 class Progress(NamedTuple):

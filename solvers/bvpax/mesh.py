@@ -6,9 +6,12 @@ from typing import TypeVar
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+from equinox.internal import unvmap_max
+from jax import lax
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from bvpax.control import select
 from bvpax.legendre import gauss_rule, legendre_basis
 
 _Carry = TypeVar("_Carry")
@@ -41,7 +44,8 @@ class Mesh(eqx.Module):
 
     def locate(self, t: ArrayLike) -> tuple[Int[Array, "..."], Float[Array, "..."]]:
         """The interval that holds `t`, closed on the left, and the position in it from 0 to 1."""
-        passed = jnp.searchsorted(self.nodes, t, side="right", method="compare_all")
+        method = "compare_all" if self.capacity <= 128 else "scan"
+        passed = jnp.searchsorted(self.nodes, t, side="right", method=method)
         index = jnp.clip(passed - 1, 0, self.count - 1)
         return index, (jnp.asarray(t) - self.nodes[index]) / self.lengths[index]
 
@@ -50,22 +54,70 @@ class Mesh(eqx.Module):
         cross: Callable[[Int[Array, ""], _Carry], tuple[_Carry, _Row]],
         carry: _Carry,
         reverse: bool = False,
+        reversible: bool = False,
     ) -> tuple[_Carry, _Row]:
-        """`lax.scan` over the indices of the intervals in use. The others get rows of zeros."""
+        """`lax.scan` over the indices of the intervals in use. The others get rows of zeros.
+
+        Only a `reversible` scan has a reverse mode. It does the work of the whole capacity.
+        """
         cross = jax.jit(cross)  # so that it is traced once
+
+        def step(carry: _Carry, index: Array) -> tuple[_Carry, _Row]:
+            crossed = cross(jnp.minimum(index, self.count - 1), carry)
+            idle = carry, jax.tree.map(jnp.zeros_like, crossed[1])
+            return select(index < self.count, crossed, idle)
+
+        if reversible:
+            indices = jnp.arange(self.capacity, dtype=self.count.dtype)
+            return lax.scan(jax.checkpoint(step), carry, indices, reverse=reverse)  # pyright: ignore
+
         shapes = jax.eval_shape(cross, self.count, carry)[1]
         empty = jax.tree.map(lambda row: jnp.zeros((self.capacity, *row.shape), row.dtype), shapes)
+        # A batch shares one loop. With a bound for each member, every step would copy all rows.
+        bound = unvmap_max(self.count)
 
         def body(done: Array, state: tuple[_Carry, _Row]) -> tuple[_Carry, _Row]:
-            index = self.count - 1 - done if reverse else done
-            carry, row = cross(index, state[0])
+            index = bound - 1 - done if reverse else done
+            carry, row = step(state[0], index)
             return carry, jax.tree.map(lambda rows, row: rows.at[index].set(row), state[1], row)
 
-        return jax.lax.fori_loop(jnp.zeros_like(self.count), self.count, body, (carry, empty))
+        return lax.fori_loop(jnp.zeros_like(bound), bound, body, (carry, empty))
 
-    def map(self, function: Callable[[Int[Array, ""]], _Row]) -> _Row:
-        """`scan` with nothing to carry."""
-        return self.scan(lambda index, _: (None, function(index)), None)[1]
+    def map(self, function: Callable[[Int[Array, ""]], _Row], chunk: int = 1) -> _Row:
+        """`scan` with nothing to carry, on `chunk` intervals at a time.
+
+        Reverse mode works only if one chunk covers the capacity.
+        """
+        if chunk == 1 < self.capacity:
+            return self.scan(lambda index, _: (None, function(index)), None)[1]
+
+        @jax.jit
+        @jax.vmap
+        def several(index: Array) -> _Row:
+            row = function(jnp.minimum(index, self.count - 1))
+            return select(index < self.count, row, jax.tree.map(jnp.zeros_like, row))
+
+        offsets = jnp.arange(min(chunk, self.capacity), dtype=jnp.int32)
+        if chunk >= self.capacity:
+            return several(offsets)
+
+        def body(done: Array, rows: _Row) -> _Row:
+            start = jnp.minimum(done * chunk, self.capacity - chunk)
+            return jax.tree.map(
+                lambda rows, new: lax.dynamic_update_slice_in_dim(rows, new, start, 0),
+                rows,
+                several(start + offsets),
+            )
+
+        empty = jax.tree.map(
+            lambda rows: jnp.zeros((self.capacity, *rows.shape[1:]), rows.dtype),
+            jax.eval_shape(several, offsets),
+        )
+        return lax.fori_loop(jnp.int32(0), -(-unvmap_max(self.count) // chunk), body, empty)
+
+    def padded(self, capacity: int) -> "Mesh":
+        """The same mesh, with more room."""
+        return Mesh(jnp.pad(self.nodes, (0, capacity - self.capacity), mode="edge"), self.count)
 
     def bisected(self) -> "Mesh":
         left = self.nodes[:-1]
@@ -79,6 +131,17 @@ class Mesh(eqx.Module):
         index, s = Mesh(total / total[-1], self.count).locate(even.nodes)
         nodes = self.nodes[index] + s * self.lengths[index]
         return Mesh(jnp.where(even.nodes < 1, nodes, 1), even.count)
+
+    def resampled(self, count: int) -> "Mesh":
+        """Exactly `count` intervals, dense where these are."""
+        # Half an interval short, so that rounding up gives `count`.
+        share = (count - 0.5) / self.count.astype(self.nodes.dtype)
+        return self.equidistribute(jnp.full_like(self.lengths, share), count)
+
+    def shortened(self, longest: ArrayLike, capacity: int) -> "Mesh":
+        """With the intervals split until none is longer, or as they are if there is no room."""
+        parts = jnp.maximum(jnp.ceil(self.lengths / longest), 1) * self.active
+        return self.equidistribute(jnp.where(jnp.sum(parts) <= capacity, parts, 1), capacity)
 
     def projection(
         self, degree: int, target: "Mesh", target_degree: int

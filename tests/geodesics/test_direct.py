@@ -8,7 +8,7 @@ from scipy.optimize import LbfgsInvHessProduct
 
 import geodesics as geo
 from bvpax import Mesh
-from geodesics._control import kernel
+from bvpax.kernels import kernel
 from geodesics._direct.discrete import Passes, Path
 from geodesics._direct.lbfgs import Descent, Memory, Point, minimise
 from geodesics._direct.schemes import Gauss, RungeKutta4

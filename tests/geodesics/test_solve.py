@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 
 import geodesics as geo
+from bvpax.control import replace
+from bvpax.kernels import kernel
 from geodesics import _host
 from geodesics._certificate import verify
-from geodesics._control import kernel, replace
 from geodesics_bench.problems import tanh_task
 
 ONE_START = geo.Direct(restarts=0)

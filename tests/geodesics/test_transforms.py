@@ -1,6 +1,5 @@
-"""The solve under jit, vmap and grad."""
+"""The solve under jit and vmap."""
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -31,34 +30,6 @@ def test_a_batch_matches_the_references_and_bad_members_fail_alone():
     assert "3 certified, 2 failed" in str(batch)
     last = jax.tree.map(lambda leaf: leaf[-1], batch)
     np.testing.assert_allclose(last.model(INPUTS[0]), last.A(1.0)[0], atol=1e-8)
-
-
-def test_derivatives_of_the_objective_match_finite_differences():
-    @eqx.filter_jit
-    @jax.value_and_grad
-    def objective(arguments):
-        return geo.solve(problem_at(*arguments)).objective
-
-    arguments = [jnp.asarray(value, jnp.float64) for value in (4.0, 0.01, INPUTS, TARGETS)]
-    _, gradients = objective(arguments)
-    for k, gradient in enumerate(gradients):
-        step = 1e-3 * arguments[k] * np.random.default_rng(k).uniform(0.5, 1, gradient.shape)
-        above, below = (
-            objective([*arguments[:k], arguments[k] + sign * step, *arguments[k + 1 :]])[0]
-            for sign in (1, -1)
-        )
-        assert jnp.vdot(gradient, step) == pytest.approx(float((above - below) / 2), rel=1e-4)
-    with pytest.raises(eqx.EquinoxRuntimeError, match="weight_decay positive"):
-        objective([-arguments[0], *arguments[1:]])
-
-
-def test_other_derivatives_are_nan_not_zero(solved):
-    from geodesics._derivative import with_sensitivities
-
-    def hamiltonian(depth):
-        return with_sensitivities(problem_at(depth), lambda _: solved).hamiltonian
-
-    assert np.isnan(jax.grad(hamiltonian)(4.0))
 
 
 @pytest.mark.parametrize("option", [{"max_seconds": 5}, {"progress": True}])

@@ -1,0 +1,40 @@
+"""The objective around a given path, in a form that can be differentiated further."""
+
+from collections.abc import Callable
+
+import jax
+from jaxtyping import Array
+
+from bvpax.control import replace
+from geodesics._activations import smoothed
+from geodesics._direct.discrete import Passes, Path, Variables
+from geodesics._direct.schemes import Gauss
+from geodesics._problem import Problem
+from geodesics._weights import WeightPath
+
+# A test for convergence would watch the values alone, and their derivatives can lag behind.
+_SWEEPS = 30
+_LEAST_DEGREE = 3
+
+
+def differentiable_scheme(degree: int) -> Gauss:
+    return Gauss(max(degree, _LEAST_DEGREE), sweeps=_SWEEPS)
+
+
+def path_of(weights: WeightPath, depth: Array) -> Path:
+    path = Path.from_weights(weights, depth)
+    return path.resized(path.mesh.capacity, max(path.degree, _LEAST_DEGREE))
+
+
+def passes_along(problem: Problem, smoothing: Array, path: Path, reversible: bool) -> Passes:
+    problem = replace(problem, activation=smoothed(problem.activation, smoothing))
+    return Passes(problem, differentiable_scheme(path.degree), path, reversible)
+
+
+def hessian(problem: Problem, smoothing: Array, path: Path) -> Callable[[Variables], Variables]:
+    """Products with the Hessian of J in W, scaled so that the penalty's is the identity."""
+
+    def gradient(variables: Variables) -> Variables:
+        return passes_along(problem, smoothing, Path(path.mesh, variables), False).point().gradient
+
+    return lambda direction: jax.jvp(gradient, (path.variables,), (direction,))[1]

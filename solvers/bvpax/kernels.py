@@ -1,0 +1,42 @@
+"""Compile a solver's functions quickly, and at full precision."""
+
+import functools
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+import equinox as eqx
+import jax
+
+from bvpax.control import is_traced
+
+_Arguments = ParamSpec("_Arguments")
+_State = TypeVar("_State")
+
+# A solver is hundreds of small fusions, which this release's older CPU emitters compile in little
+# over half the time. Only an outermost `jit` takes options.
+_COMPILER_OPTIONS = (
+    {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else None
+)
+
+
+def tracing() -> bool:
+    """Whether the caller is being staged out, as under `jit`, even if its values are concrete."""
+    return is_traced(jax.device_put(False))
+
+
+def kernel(function: Callable[_Arguments, _State]) -> Callable[_Arguments, _State]:
+    """Compile a function whose matrix products keep the dtype's precision on any accelerator."""
+
+    @functools.wraps(function)
+    def precise(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _State:
+        with jax.default_matmul_precision("highest"):
+            return function(*args, **kwargs)
+
+    nested = eqx.filter_jit(precise)
+    outermost = eqx.filter_jit(precise, compiler_options=_COMPILER_OPTIONS)  # pyright: ignore
+
+    @functools.wraps(function)
+    def compiled(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _State:
+        return (nested if is_traced(args, kwargs) or tracing() else outermost)(*args, **kwargs)
+
+    return compiled
