@@ -20,7 +20,7 @@ lint: $(DEVELOPED)
 	$(BIN)/pyright
 
 bench: $(DEVELOPED)
-	for name in linear softplus relu teacher tables; do $(BIN)/geodesics-bench run $$name || exit; done
+	for name in linear softplus relu teacher tables methods bvp; do $(BIN)/geodesics-bench run $$name || exit; done
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv

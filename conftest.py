@@ -25,6 +25,13 @@ def in_scratch_folder(tmp_path_factory):
         yield
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.name == "derivatives.md":  # minutes of compilation
+            item.add_marker(pytest.mark.slow)
+
+
 pytest_collect_file = Sybil(
     [PythonCodeBlockParser()], patterns=["*.md"], fixtures=["in_scratch_folder"]
 ).pytest()

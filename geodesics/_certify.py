@@ -87,7 +87,7 @@ def _fitted(W: Callable[[float], Array], tol: float) -> tuple[WeightPath, float]
         at_nodes, at_checks = (
             np.array([W(left + length * s) for s in x]) for x in (nodes, checked)
         )
-        fit = np.asarray(fit_polynomial(at_nodes))
+        fit = np.asarray(fit_polynomial(jnp.asarray(at_nodes)))
         missed = np.tensordot(legendre_basis(checked, _DEGREE), fit, axes=1) - at_checks
         return length * np.mean(np.sum(missed**2, axis=(1, 2))), left, length, fit
 

@@ -92,7 +92,7 @@ def drive(
             elif max_seconds:
                 # With shorter stages, continuation reaches the problem's depth in time.
                 paced = min(budget, float(search.work) + speed * left)
-                search = replace(search, budget=jnp.asarray(paced, problem.dtype))
+                search = replace(search, budget=jnp.asarray(paced, search.problem.dtype))
             search, speed = _round(method, search, speed)
             if method.done(search):
                 search = method.enlarged(search)

@@ -4,12 +4,11 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import optimize, special
 
 PI = np.pi
 
 
-class TestProblem(NamedTuple):
+class BoundaryProblem(NamedTuple):
     """
     Attributes:
         slope: (t, y, ε, xp) → the components of y′, where xp is NumPy or jax.numpy.
@@ -46,9 +45,9 @@ def _second_order(
     easy: float,
     hard: float,
     exact: Callable | None = None,
-) -> TestProblem:
+) -> BoundaryProblem:
     """From y″ as a function of (t, y, y′, ε, xp)."""
-    return TestProblem(
+    return BoundaryProblem(
         lambda t, y, e, xp: [y[1], curvature(t, y[0], y[1], e, xp)],
         interval,
         ends if callable(ends) else lambda e, xp: ends,
@@ -75,7 +74,7 @@ def _reaction(t: Any, y: Any, v: Any, e: Any, xp: Any) -> Any:
     return (y - _forcing(t, e, xp)) / e
 
 
-def _burgers(ends: tuple[float, float]) -> TestProblem:
+def _burgers(ends: tuple[float, float]) -> BoundaryProblem:
     return _second_order(lambda t, y, v, e, xp: (y - y * v) / e, (0, 1), ends, 0.1, 1e-3)
 
 
@@ -85,7 +84,15 @@ def _layer(distance: np.ndarray, length: float, e: float) -> np.ndarray:
     return (near - far) / -np.expm1(-2 * length / e**0.5)
 
 
+def _shock(t: np.ndarray, e: float) -> np.ndarray:
+    from scipy.special import erf
+
+    return 1 + erf(t / np.sqrt(2 * e)) / erf(1 / np.sqrt(2 * e))
+
+
 def _airy(t: np.ndarray, e: float) -> np.ndarray:
+    from scipy import special
+
     def basis(t: np.ndarray) -> np.ndarray:
         return np.stack(special.airy(t / np.cbrt(e))[::2], axis=-1)
 
@@ -93,6 +100,8 @@ def _airy(t: np.ndarray, e: float) -> np.ndarray:
 
 
 def _dawson(t: np.ndarray, e: float) -> np.ndarray:
+    from scipy import special
+
     def even(t: Any) -> np.ndarray:
         u = t / np.sqrt(2 * e)
         return np.exp((t**2 - 1) / (2 * e)) * (1 - 2 * u * special.dawsn(u))
@@ -101,6 +110,8 @@ def _dawson(t: np.ndarray, e: float) -> np.ndarray:
 
 
 def _bratu(t: np.ndarray, e: float) -> np.ndarray:
+    from scipy import optimize
+
     # The two roots meet at 4.7987.
     theta: Any = optimize.brentq(
         lambda x: x - np.sqrt(2 * e) * np.cosh(x / 4), 0, 4.7987, xtol=1e-14
@@ -135,7 +146,7 @@ PROBLEMS = {
         lambda t, e: 1 + np.expm1(-t / e) / np.expm1(-1 / e)),
     10: _second_order(
         lambda t, y, v, e, xp: -t * v / e, (-1, 1), (0, 2), 1e-2, 1e-7,
-        lambda t, e: 1 + special.erf(t / np.sqrt(2 * e)) / special.erf(1 / np.sqrt(2 * e))),
+        _shock),
     11: _second_order(_reaction, (-1, 1), (-1, -1), 1e-2, 1e-8, _cosine),
     12: _second_order(
         _reaction, (-1, 1), (-1, 0), 1e-2, 1e-8, lambda t, e: _cosine(t, e) + _layer(1 - t, 2, e)),
@@ -159,8 +170,8 @@ PROBLEMS = {
     27: _burgers((1, 1 / 3)),
     28: _burgers((1, 1.5)),
     29: _burgers((0, 1.5)),
-    31: TestProblem(_beam, (0, 1), lambda e, xp: (0, 0), 0.1, 1e-3, size=4, zeros=(2,)),
-    33: TestProblem(_swirl, (0, 1), lambda e, xp: (-1, 1), 0.1, 1e-4, size=6, zeros=(2, 3)),
+    31: BoundaryProblem(_beam, (0, 1), lambda e, xp: (0, 0), 0.1, 1e-3, size=4, zeros=(2,)),
+    33: BoundaryProblem(_swirl, (0, 1), lambda e, xp: (-1, 1), 0.1, 1e-4, size=6, zeros=(2, 3)),
     34: _second_order(lambda t, y, v, e, xp: -e * xp.exp(y), (0, 1), (0, 0), 1, 3.5, _bratu),
     35: _second_order(lambda t, y, v, e, xp: (t * v - y) / e, (-1, 1), (1, 2), 0.1, 1e-2, _dawson),
 }

@@ -60,7 +60,7 @@ def truth(number: int, eps: float) -> Callable[[np.ndarray], np.ndarray]:
     return lambda t: solution.sol(t)[0]
 
 
-def true_error(number: int, eps: float, nodes: np.ndarray, y: Callable) -> float:
+def true_error(number: int, eps: float, nodes: Any, y: Callable) -> float:
     """The largest |error| / (1 + |y|), on an even grid and at ten points in every interval."""
     inside = np.interp(np.arange(10 * len(nodes) - 9) / 10, np.arange(len(nodes)), nodes)
     ts = np.append(np.linspace(nodes[0], nodes[-1], 2001), inside)

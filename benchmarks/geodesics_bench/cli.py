@@ -38,7 +38,7 @@ def run(
     context = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:
         shown = track(cases, name, console=Console(stderr=True), transient=True)
-        rows = [pool.submit(measured, case).result() for case in shown]
+        rows = [row for case in shown for row in pool.submit(measured, case).result()]
     machine = f"{platform.machine()}, {os.cpu_count()} cores, jax {version('jax')}"
     if as_json:
         typer.echo(json.dumps({"benchmark": name, "machine": machine, "cases": rows}))

@@ -10,31 +10,33 @@ import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 import geodesics as geo
 from geodesics_bench import problems
-
-Row = dict[str, Any]
+from geodesics_bench.boundary import Row, against_scipy, three_methods
+from geodesics_bench.bvp_problems import PROBLEMS
 
 
 class Benchmark(NamedTuple):
     description: str
-    cases: list[Callable[[], Row]]
+    cases: list[Callable[[], Row | list[Row]]]
 
 
-def measured(case: Callable[[], Row]) -> Row:
-    """A case's row, with its time and the process's peak memory. Call it in a new process."""
+def measured(case: Callable[[], Row | list[Row]]) -> list[Row]:
+    """A case's rows; a lone one with its time and the peak memory. Call it in a new process."""
     start = time.perf_counter()
     import jax
 
     jax.config.update("jax_enable_x64", True)
     row = case()
+    if isinstance(row, list):
+        return row
     unit = 1 if sys.platform == "darwin" else 1024
     peak = unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return row | {"seconds": time.perf_counter() - start, "GB": peak / 1e9}
+    return [row | {"seconds": time.perf_counter() - start, "GB": peak / 1e9}]
 
 
 def _against(problem: "geo.Problem", objective: float, rank: float) -> Row:
@@ -108,7 +110,15 @@ BENCHMARKS = {
     ),
     "teacher": Benchmark("A rank-5 teacher: 1,000 samples, width 40, depth 28.", [_teacher]),
     "tables": Benchmark(
-        "Penguins and digits from the command line, on three splits each.",
-        [partial(_table, name, seed) for name in problems.TABLES for seed in range(3)],
+        "Penguins and digits from the command line, on six splits each.",
+        [partial(_table, name, seed) for name in problems.TABLES for seed in range(6)],
+    ),
+    "methods": Benchmark(
+        "Collocation and multiple shooting against the direct method.",
+        [partial(three_methods, *size) for size in ((2, 4), (4, 8))],
+    ),
+    "bvp": Benchmark(
+        "bvpax and SciPy on 23 boundary-value problems, each easy and hard.",
+        [partial(against_scipy, number) for number in PROBLEMS],
     ),
 }

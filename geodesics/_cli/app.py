@@ -29,6 +29,12 @@ class Loss(enum.StrEnum):
     cross_entropy = "cross_entropy"
 
 
+class Method(enum.StrEnum):
+    direct = "direct"
+    collocation = "collocation"
+    shooting = "shooting"
+
+
 class Decimal(enum.StrEnum):
     point = "."
     comma = ","
@@ -92,6 +98,9 @@ def solve(
     tol: Annotated[
         float | None, Option(help="For the certificate.", show_default="1e-6; 1e-2 in float32")
     ] = None,
+    method: Annotated[
+        Method, Option(help="The last two refine small, smooth problems.")
+    ] = Method.direct,
     effort: Annotated[float, Option(help="Scales the budget of work.")] = 1.0,
     max_seconds: Annotated[
         float | None, Option(help="End the search by then, and keep the best path.")
@@ -111,7 +120,8 @@ def solve(
             data, targets, inputs, categorical, loss, drop_missing, decimal, test_fraction, seed
         )
         problem = job.pose(task, depth, weight_decay, width, activation, sharpness, bias, dtype)
-        geodesic = job.solve_and_save(task, problem, tol, effort, max_seconds, seed, out, not quiet)
+        chosen = job.choose_method(method, effort)
+        geodesic = job.solve_and_save(task, problem, chosen, tol, max_seconds, seed, out, not quiet)
         job.report(task, geodesic, out, as_json)
 
 

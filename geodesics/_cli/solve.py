@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from geodesics._activations import Softplus
+from geodesics._boundary import BoundaryMethod, Collocation, MultipleShooting
 from geodesics._cli.output import check_destination, note, print_result
 from geodesics._cli.predict import apply_model
 from geodesics._direct.method import Direct
@@ -109,11 +110,16 @@ def pose(
     )
 
 
+def choose_method(name: str, effort: float) -> Direct | BoundaryMethod:
+    refiner = {"collocation": Collocation, "shooting": MultipleShooting}.get(name)
+    return refiner(direct=Direct(effort)) if refiner else Direct(effort)
+
+
 def solve_and_save(
     task: Task,
     problem: Problem,
+    method: Direct | BoundaryMethod,
     tol: float | None,
-    effort: float,
     max_seconds: float | None,
     seed: int,
     out: Path,
@@ -121,7 +127,7 @@ def solve_and_save(
 ) -> Geodesic:
     geodesic = solve(
         problem,
-        method=Direct(effort),
+        method=method,
         tol=tol,
         key=jax.random.key(seed),
         max_seconds=max_seconds,

@@ -1,7 +1,5 @@
 """Collocation at Gauss points."""
 
-from functools import partial
-
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -9,7 +7,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from bvpax._method import Accuracy, Linearised, Method, Stages
-from bvpax._piecewise import Local, Points, interpolate
+from bvpax._piecewise import Local, Points
 from bvpax._system import Field, Vector
 from bvpax.legendre import gauss_rule, gauss_tableau
 
@@ -79,8 +77,5 @@ class Collocation(Method):
         shows nowhere else. The signs make the smooth part cancel across the interval, as it does
         in the true error.
         """
-        polynomial = partial(interpolate, self.points, values)
-        z, slope = jax.jvp(polynomial, (edges,), (jnp.ones_like(edges),))
-        missed = slope - jax.vmap(field)(edges, z)
-        left, right = jnp.where(jnp.isfinite(missed), missed, 0) / 2
+        left, right = self._missed(field, values, edges) / 2
         return jnp.zeros_like(values[1:]).at[0].set(left).at[-1].set(-((-1) ** self.stages) * right)

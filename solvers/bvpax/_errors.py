@@ -67,7 +67,9 @@ def local_errors(jacobian: Jacobian, defect: Values, allowed: Rows) -> Float[Arr
 
 def _errors(jacobian: Jacobian, defect: Values, change: Values, allowed: Rows) -> Errors:
     total = jnp.max(peak(jnp.abs(change) + jnp.abs(jacobian.solve(defect))) / allowed)
-    errors = local_errors(jacobian, defect, allowed), total
+    local = local_errors(jacobian, defect, allowed)
+    # Halving makes this term negligible, except at a kink, where the other two have no margin.
+    errors = local, total + 8 * jnp.max(local)
     return Errors(*(jnp.nan_to_num(error, nan=jnp.inf, posinf=jnp.inf) for error in errors))
 
 

@@ -15,7 +15,7 @@ from bvpax._system import Scalar, System, Vector, time_at
 from bvpax.control import replace
 
 _FARTHEST = 8  # decades of slowing
-_SHORTEST_STEP = 2e-3
+_SHORTEST_SLOWING, _SHORTEST_MOVE = 2e-3, 1e-7  # steps; an argument can span decades from zero
 
 
 def _rates(system: System, guess: Piecewise) -> Vector:
@@ -55,7 +55,8 @@ class Homotopy(NamedTuple):
 
     @property
     def exhausted(self) -> Bool[Array, ""]:
-        return (self.distance > _FARTHEST) | (self.anchor_distance - self.distance < _SHORTEST_STEP)
+        shortest = jnp.where(self.continued, _SHORTEST_MOVE, _SHORTEST_SLOWING)
+        return (self.distance > _FARTHEST) | (self.anchor_distance - self.distance < shortest)
 
     def advanced(self, solution: Piecewise) -> "Homotopy":
         step = jnp.where(self.anchored, 1.5 * (self.anchor_distance - self.distance), 0.25)

@@ -1,12 +1,15 @@
 """What a method says about one interval. Newton's method and the mesh control are shared."""
 
 import abc
+from functools import partial
 from typing import NamedTuple
 
 import equinox as eqx
+import jax
+import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from bvpax._piecewise import Local, Points
+from bvpax._piecewise import Local, Points, interpolate
 from bvpax._system import Field, Scalar, Vector
 
 Stages = Float[Array, "stages size"]  # one row for each point after the first
@@ -60,3 +63,9 @@ class Method(eqx.Module):
 
         `edges` are the positions nearest to 0 and 1 at which the field may be evaluated.
         """
+
+    def _missed(self, field: Field, values: Local, s: Array) -> Float[Array, "s size"]:
+        """The polynomial's slope less the field, where that is finite."""
+        z, slope = jax.jvp(partial(interpolate, self.points, values), (s,), (jnp.ones_like(s),))
+        missed = slope - jax.vmap(field)(s, z)
+        return jnp.where(jnp.isfinite(missed), missed, 0)

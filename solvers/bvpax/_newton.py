@@ -17,6 +17,7 @@ from bvpax.control import first
 
 _MOST_ITERATIONS = 60
 _LEAST_DAMPING = 1e-10
+_CAUTION = 0.5  # the longest cautious step, relative to the solution
 _CRAWL, _LONGEST_CRAWL = 0.01, 8  # so many steps in a row, each this short, lead nowhere
 
 
@@ -49,7 +50,7 @@ def iterate(
     tol: Scalar,
     cautious: Bool[Array, ""],
 ) -> tuple[Newton, Values]:
-    """One step. If `cautious`, only a full one that converges fast, which keeps to the branch."""
+    """One step. If `cautious`, only a short, full one that contracts well, to keep to a branch."""
     rounding = 100 * jnp.finfo(tol.dtype).eps * jacobian.magnitude
     scale, sizes = jacobian.scale[:, None], 1 + jnp.max(jnp.abs(values), axis=(0, 1))
     step = -jacobian.solve(residual)
@@ -67,6 +68,7 @@ def iterate(
     settled = is_small(residual) & jnp.all(jnp.abs(step) <= 0.1 * tol * (1 + jnp.abs(values)))
     settled |= jnp.all(jnp.abs(residual) <= rounding)
     length = norm(step)
+    usable = jnp.isfinite(length) & ~(cautious & (jnp.max(jnp.abs(step / sizes)) > _CAUTION))
 
     def attempt(trial: _Trial) -> _Trial:
         damping = trial.damping
@@ -79,7 +81,7 @@ def iterate(
         return _Trial(jnp.where(accepted, damping, shorter), residual, correction, accepted)
 
     trial = lax.while_loop(
-        lambda trial: ~trial.accepted & (trial.damping >= _LEAST_DAMPING) & jnp.isfinite(length),
+        lambda trial: ~trial.accepted & (trial.damping >= _LEAST_DAMPING) & usable,
         attempt,
         _Trial(jnp.where(settled, 1, newton.damping), residual, step, jnp.bool(False)),
     )

@@ -25,7 +25,7 @@ def room(mesh: Mesh) -> int:
     return mesh.capacity // 2
 
 
-def plan(mesh: Mesh, excess: Demand, order: int, growth: ArrayLike, may_move: ArrayLike) -> Plan:
+def plan(mesh: Mesh, excess: Demand, order: int, growth: Array, may_move: Array) -> Plan:
     """Split the intervals whose error is in `excess`, or move all nodes if that needs far fewer.
 
     Splitting is sure to end, even at a kink. The number of intervals grows by `growth` at most.

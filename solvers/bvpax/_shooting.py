@@ -11,7 +11,7 @@ from jax import lax
 from jaxtyping import Array
 
 from bvpax._method import Accuracy, Linearised, Method, Stages
-from bvpax._piecewise import Local, Points, to_legendre
+from bvpax._piecewise import Local, Points
 from bvpax._system import Field, Vector
 from bvpax.legendre import lobatto_rule
 
@@ -86,7 +86,7 @@ class MultipleShooting(Method):
             return z, z
 
         points = np.array(self.points, dtype)
-        return lax.scan(piece, start, np.stack([points[:-1], points[1:]], axis=1))[1]
+        return lax.scan(piece, start, jnp.stack([points[:-1], points[1:]], axis=1))[1]
 
     def residual(self, field: Field, values: Local, accuracy: Accuracy) -> Stages:
         return values[1:] - self._integrate(field, values[0], accuracy)
@@ -101,6 +101,7 @@ class MultipleShooting(Method):
         return Linearised(values[1:] - reached, spread, None, jnp.abs(spread) @ scale)
 
     def defect(self, field: Field, values: Local, edges: Array) -> Stages:
-        """The polynomial's last coefficient, at a point from which nothing is integrated on."""
-        last = to_legendre(self.points)[-1].astype(values.dtype) @ (values - values[0])
-        return jnp.zeros_like(values[1:]).at[0].set(last)
+        """The interpolant's errors of slope at the ends, which are some forty times its largest
+        error. They go to points from which nothing is integrated on.
+        """
+        return jnp.zeros_like(values[1:]).at[:2].set(self._missed(field, values, edges) / 30)

@@ -4,7 +4,7 @@ import pytest
 import bvpax
 
 
-@pytest.fixture(params=["collocation", "shooting"])
+@pytest.fixture(params=["collocation", pytest.param("shooting", marks=pytest.mark.slow)])
 def method(request):
     return {"collocation": bvpax.Collocation, "shooting": bvpax.MultipleShooting}[request.param]()
 

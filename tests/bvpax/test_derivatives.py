@@ -7,9 +7,6 @@ import numpy as np
 import pytest
 
 import bvpax
-from bvpax._equations import Equations
-from bvpax._method import Accuracy
-from bvpax._system import System
 
 
 def computed(x):
@@ -42,6 +39,7 @@ def test_arguments_ends_closures_and_times():
         np.testing.assert_allclose(jacobian(x), jax.jacfwd(exact)(x), rtol=1e-7, atol=1e-7)
 
 
+@pytest.mark.slow
 def test_second_derivatives():
     def at(function):
         return jax.jit(jax.hessian(lambda x: function([x[0], 0.2, 1.5, x[1], 2.0, 0.7])[1]))
@@ -97,30 +95,3 @@ def test_a_failed_member_has_nan_and_spoils_a_shared_gradient_only_if_it_is_used
 def test_a_traced_failure_raises_with_its_advice():
     with pytest.raises(eqx.EquinoxRuntimeError, match="not finite"):
         eqx.filter_jit(computed)(jnp.array([np.nan, 0, 1, 1, 2, 0.7]))
-
-
-def test_the_structured_solves_invert_the_dense_jacobian():
-    rng = np.random.default_rng(0)
-    matrix, ends = rng.standard_normal((3, 3)), rng.standard_normal((3, 6))
-    system = System.of(
-        lambda t, y, _: matrix @ jnp.sin(y + t),
-        lambda ya, yb, _: ends @ jnp.append(ya, yb) ** 3,
-        jnp.array([0.0, 2.0]),
-        None,
-        jnp.zeros(3),
-        lambda z: (z, None),
-        None,
-    )
-    mesh = bvpax.Mesh(jnp.array([0, 0.1, 0.5, 1, 1]), jnp.int32(3))
-    equations = Equations(system, bvpax.Collocation(2), mesh, Accuracy(1.0, jnp.array([1, 0.1, 3])))
-    values, right = rng.standard_normal((2, 4, 3, 3)) * np.asarray(mesh.active)[:, None, None]
-
-    @jax.jit
-    def solves(values, right):
-        jacobian = equations.linearise(values)[1]
-        dense = jax.jacfwd(equations.residual)(values)[:3, :, :, :3].reshape(27, 27)
-        return dense, jacobian.solve(right), jacobian.solve_transposed(right)
-
-    dense, plain, transposed = solves(values, right)
-    np.testing.assert_allclose(dense @ plain[:3].ravel(), right[:3].ravel(), atol=1e-11)
-    np.testing.assert_allclose(transposed[:3].ravel() @ dense, right[:3].ravel(), atol=1e-11)

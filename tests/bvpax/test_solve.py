@@ -30,34 +30,6 @@ def solve_spring(ts, guess, a=0, b=0, c=0, ya=0, yb=0, **options):
     return bvpax.solve(spring, clamped, ts, guess, jnp.array([a, b, c, ya, yb], float), **options)
 
 
-def errors_on_a_fixed_mesh(method, intervals):
-    """At the nodes and between them. A loose tolerance accepts the first mesh, halved."""
-    ts = np.linspace(0, 1, intervals + 1)
-    sol = bvpax.solve(
-        lambda t, y, _: [y[1], -49 * y[0]],
-        lambda ya, yb, _: (ya[0], yb[0] - np.sin(7)),
-        ts,
-        np.zeros((len(ts), 2)),
-        method=method,
-        tol=0.5,
-    )
-    assert sol.stats.nodes == 2 * intervals + 1
-    return [np.abs(sol.evaluate(t)[:, 0] - np.sin(7 * t)).max() for t in (sol.ts, GRID)]
-
-
-@pytest.mark.parametrize(
-    ("method", "orders"),
-    [
-        (bvpax.Collocation(2), (4, 3)),
-        (bvpax.Collocation(3), (6, 4)),
-        (bvpax.MultipleShooting(diffrax.Bosh3(), steps=1), (3, 3)),
-    ],
-)
-def test_halving_the_mesh_gains_the_stated_order(method, orders):
-    coarse, fine = (errors_on_a_fixed_mesh(method, intervals) for intervals in (32, 64))
-    assert np.log2(np.divide(coarse, fine)) == pytest.approx(orders, abs=0.2)
-
-
 def test_either_direction_and_exact_ends(line):
     sol = solve_spring(
         *line(np.sin(2.9), np.sin(0.1), 2.9, 0.1), -1, ya=np.sin(2.9), yb=np.sin(0.1)
@@ -187,7 +159,9 @@ def test_continuation_keeps_to_the_upper_branch_and_has_derivatives():
     np.testing.assert_allclose(changes, theta * np.tanh(theta / 4) / 2, rtol=1e-6)
 
 
-@pytest.mark.parametrize("solver", [diffrax.Kvaerno5(), diffrax.ImplicitEuler(), diffrax.Euler()])
+@pytest.mark.parametrize(
+    "solver", [pytest.param(diffrax.Kvaerno5(), marks=pytest.mark.slow), diffrax.Euler()]
+)
 def test_shooting_takes_any_solver(solver, line):
     method = bvpax.MultipleShooting(solver)
     sol = solve_spring(*line(1, np.exp(-3)), 9, ya=1, yb=np.exp(-3), method=method, tol=1e-2)

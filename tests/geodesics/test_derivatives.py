@@ -63,6 +63,7 @@ def test_a_traced_failure_raises(differentiated):
         differentiated([-ARGUMENTS[0], *ARGUMENTS[1:]])
 
 
+@pytest.mark.slow
 def test_forward_mode_and_second_derivatives_have_the_linear_closed_form():
     gains = (2, 1, 0.5, 0)
 

@@ -79,7 +79,7 @@ def test_defaults_follow_the_data_and_the_loss():
     assert (regression.width, regression.depth) == (3, 8)
     assert regression.weight_decay == pytest.approx(0.01 * Y.var(axis=0).mean())
     classes = geo.Problem(X.astype("f4"), [0, 4, 1, 0], loss="cross_entropy")
-    assert (classes.width, classes.depth, classes.dtype) == (5, 2, jnp.float32)
+    assert (classes.width, classes.depth, classes.dtype) == (5, 1, jnp.float32)
     assert classes.weight_decay == pytest.approx(0.001)
     assert geo.Problem([1, 2], [3, 3]).weight_decay == 0.01
 

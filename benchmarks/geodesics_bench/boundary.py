@@ -1,0 +1,67 @@
+"""bvpax beside SciPy on the test set, and the three methods beside each other on geodesics."""
+
+import time
+from typing import Any
+
+Row = dict[str, Any]
+
+
+def against_scipy(number: int) -> list[Row]:
+    """Both ε of one problem. A success with a true error above the tolerance is a false one."""
+    from geodesics_bench import bvp_runs as runs
+    from geodesics_bench.bvp_problems import PROBLEMS
+
+    def verdict(success: bool, error: float) -> str:
+        return "failed" if not success else "solved" if error <= runs.TOL else "FALSE SUCCESS"
+
+    problem, rows = PROBLEMS[number], []
+    runs.with_bvpax(number, problem.easy).success.block_until_ready()  # compiles
+    for eps in (problem.easy, problem.hard):
+        start = time.perf_counter()
+        ours = runs.with_bvpax(number, eps)
+        success, middle = bool(ours.success), time.perf_counter()
+        theirs = runs.with_scipy(number, eps)
+        end = time.perf_counter()
+        error = runs.true_error(number, eps, ours.ts, lambda t, s=ours: s.evaluate(t)[:, 0])
+        their_error = runs.true_error(number, eps, theirs.x, lambda t, s=theirs: s.sol(t)[0])
+        rows.append(
+            {
+                "problem": number,
+                "ε": eps,
+                "bvpax": verdict(success, error),
+                "nodes": int(ours.stats.nodes),
+                "error": error,
+                "SciPy": verdict(theirs.success, their_error),
+                "its nodes": len(theirs.x),
+                "its error": their_error,
+                "its time / ours": (end - middle) / (middle - start),
+            }
+        )
+    return rows
+
+
+def three_methods(width: int, samples: int) -> list[Row]:
+    import geodesics as geo
+    from geodesics_bench.problems import tanh_task
+
+    rows = []
+    for depth in (1, 4, 8):
+        problem = geo.Problem(*tanh_task(width, samples), depth, 0.01, activation=geo.Softplus(4))
+        direct = geo.solve(problem)
+        for method in (geo.Collocation(), geo.MultipleShooting()):
+            start = time.perf_counter()
+            geodesic = geo.solve(problem, method=method)
+            rows.append(
+                {
+                    "width": width,
+                    "samples": samples,
+                    "depth": depth,
+                    "method": type(method).__name__,
+                    "outcome": str(geodesic.outcome),
+                    "J / direct − 1": float(geodesic.objective / direct.objective - 1),
+                    "drift": float(geodesic.certificate.drift),
+                    "stationarity": float(geodesic.certificate.stationarity),
+                    "solve seconds": time.perf_counter() - start,
+                }
+            )
+    return rows
