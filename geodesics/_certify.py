@@ -1,7 +1,7 @@
 """The certificate of weights that came from elsewhere."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,10 +22,10 @@ from geodesics._host import trimmed
 from geodesics._models import FiniteLeakyResNet, LeakyResNet
 from geodesics._outcome import Reason
 from geodesics._problem import Problem
-from geodesics._weights import WeightPath, fit_polynomial
+from geodesics._weights import WeightPath
 
 _DEGREE = 7
-_MOST_PIECES = 1024
+_MOST_PIECES = 512
 _LONGEST_STEP = 1.0  # in D·p, for the certificate's quadrature to see all of an interval
 
 Matrix = Float[ArrayLike, "w columns"]
@@ -56,7 +56,8 @@ def certify(
     if isinstance(W, LeakyResNet):
         W = W.weights
     elif callable(W) and not isinstance(W, WeightPath):
-        W, misfit = _fitted(lambda p, W=W: _matrices(W(p), problem, 2), tol)
+        _matrices(W(0.0), problem, 2)
+        W, misfit = _fitted(W, tol)
     if not isinstance(W, WeightPath):
         matrices = _matrices(W, problem, 3).reshape(-1, 1, problem.width, problem.columns)
         W = WeightPath(jnp.ones(len(matrices)), matrices)
@@ -78,31 +79,41 @@ def _matrices(values: Any, problem: Problem, most_axes: int) -> Array:
     return array
 
 
-def _fitted(W: Callable[[float], Array], tol: float) -> tuple[WeightPath, float]:
+class _Piece(NamedTuple):
+    left: float
+    length: float
+    coefficients: np.ndarray
+    misfit: float  # root mean square
+
+
+def _fitted(W: Callable[[float], Any], tol: float) -> tuple[WeightPath, float]:
     """Polynomials on pieces that are halved until they fit, and their misfit relative to ‖W‖."""
-    nodes, checked = gauss_rule(_DEGREE + 1)[0], lobatto_rule(_DEGREE + 2)[0]
-    checked = np.clip(checked, 1e-9, 1 - 1e-9)  # a jump at the end of a piece is no misfit
+    # A jump at the end of a piece is no misfit.
+    nodes, others = gauss_rule(_DEGREE + 1)[0], lobatto_rule(_DEGREE + 2)[0].clip(1e-9, 1 - 1e-9)
+    at_nodes, at_others = legendre_basis(nodes, _DEGREE), legendre_basis(others, _DEGREE)
 
-    def piece(left: float, length: float) -> tuple[float, float, float, np.ndarray]:
-        at_nodes, at_checks = (
-            np.array([W(left + length * s) for s in x]) for x in (nodes, checked)
+    def fit(left: float, length: float) -> _Piece:
+        values, wanted = (np.array([W(left + length * s) for s in x]) for x in (nodes, others))
+        coefficients = np.tensordot(np.linalg.inv(at_nodes), values, axes=1)
+        missed = np.tensordot(at_others, coefficients, axes=1) - wanted
+        return _Piece(
+            left, length, coefficients, float(np.linalg.norm(missed) / len(others) ** 0.5)
         )
-        fit = np.asarray(fit_polynomial(jnp.asarray(at_nodes)))
-        missed = np.tensordot(legendre_basis(checked, _DEGREE), fit, axes=1) - at_checks
-        return length * np.mean(np.sum(missed**2, axis=(1, 2))), left, length, fit
 
-    pieces = [piece(k / 8, 1 / 8) for k in range(8)]
-    size = max(sum(length * np.sum(fit**2) for *_, length, fit in pieces), 1)
-    # Errors in W reach the certificate magnified by 1/λ, so the fit goes far below tol.
-    goal = size * max(1e-5 * tol, 10 * float(np.finfo(W(0.5).dtype).eps)) ** 2
-    while (total := sum(row[0] for row in pieces)) > goal and len(pieces) < _MOST_PIECES:
-        worst = max(range(len(pieces)), key=lambda k: pieces[k][0])
-        _, left, length, _ = pieces[worst]
-        if length < 1e3 * np.finfo(W(0.5).dtype).eps:
+    pieces = [fit(k / 8, 1 / 8) for k in range(8)]
+    size = max(np.linalg.norm([piece.coefficients for piece in pieces]) / 8**0.5, 1)
+    eps = float(jnp.finfo(jnp.result_type(jnp.asarray(W(0.5)), float)).eps)
+    # The integral of the misfit moves A(1), which the certificate magnifies by 1/λ.
+    goal = size * max(1e-5 * tol, 10 * eps)
+    while len(pieces) < _MOST_PIECES:
+        integrals = [piece.length * piece.misfit for piece in pieces]
+        left, length, *_ = pieces[worst := int(np.argmax(integrals))]
+        if not sum(integrals) > goal or length < 100 * eps:
             break
-        pieces[worst : worst + 1] = piece(left, length / 2), piece(left + length / 2, length / 2)
-    *_, lengths, fits = map(np.array, zip(*pieces, strict=True))
-    return WeightPath(jnp.asarray(lengths), jnp.asarray(fits)), float(np.sqrt(total / size))
+        pieces[worst : worst + 1] = fit(left, length / 2), fit(left + length / 2, length / 2)
+    _, lengths, coefficients, misfits = map(np.array, zip(*pieces, strict=True))
+    weights = WeightPath(jnp.asarray(lengths), jnp.asarray(coefficients))
+    return weights, float(np.sqrt(lengths @ misfits**2) / size)
 
 
 @kernel

@@ -110,8 +110,8 @@ BENCHMARKS = {
     ),
     "teacher": Benchmark("A rank-5 teacher: 1,000 samples, width 40, depth 28.", [_teacher]),
     "tables": Benchmark(
-        "Penguins and digits from the command line, on six splits each.",
-        [partial(_table, name, seed) for name in problems.TABLES for seed in range(6)],
+        "Penguins and digits from the command line, on three splits each.",
+        [partial(_table, name, seed) for name in problems.TABLES for seed in range(3)],
     ),
     "methods": Benchmark(
         "Collocation and multiple shooting against the direct method.",

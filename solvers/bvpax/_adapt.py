@@ -5,9 +5,11 @@ compared. Where Newton fails, its iterate is dropped: the guess is tried on fine
 the problem is approached through easier ones.
 """
 
+from typing import NamedTuple
+
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array
+from jaxtyping import Array, Bool
 
 from bvpax import _refine as refine
 from bvpax._homotopy import Homotopy
@@ -17,6 +19,7 @@ from bvpax._review import Review, review
 from bvpax._state import Counts, Earlier, Found, State, Task
 from bvpax._system import Scalar
 from bvpax.control import first, replace, select, when
+from bvpax.mesh import Mesh
 
 _MOST_MESHES = 500
 _MOST = Counts(retries=2, moves=12, full=5, noisy=3)  # pyright: ignore[reportArgumentType]
@@ -81,61 +84,82 @@ def _target(state: State, seen: Review) -> Scalar:
     return jnp.where(missed, jnp.maximum(tighter, 1e-3 * state.target), state.target)
 
 
-def _next(task: Task, state: State, seen: Review) -> State:
-    curve, homotopy, counts = state.curve, state.homotopy, state.counts
-    mesh, converged, local = curve.mesh, state.newton.converged, seen.errors.local
-    target, stiff = _target(state, seen), jnp.any(seen.stiffness > 1)
+class _Choice(NamedTuple):
+    """If none of these holds, the mesh is refined."""
 
-    unresolved = seen.unresolved * state.at_goal
-    excess = jnp.where(converged, jnp.maximum(local / target, unresolved), 1)
-    resolved = converged & ~stiff & (jnp.max(excess) <= 1)
+    halve: Bool[Array, ""]  # to check a solution of the goal
+    advance: Bool[Array, ""]  # towards the goal
+    retry: Bool[Array, ""]  # from the guess, on twice the intervals
+    retreat: Bool[Array, ""]  # to an easier problem
+    stuck: Bool[Array, ""]  # for want of room
+
+
+def _choose(state: State, seen: Review, excess: refine.Demand) -> _Choice:
+    mesh, converged, stiff = state.curve.mesh, state.newton.converged, jnp.any(seen.stiffness > 1)
+    resolved = converged & (jnp.max(excess) <= 1)
     halve = resolved & state.at_goal & (mesh.count <= refine.room(mesh))
     advance = resolved & ~state.at_goal
-    crowded = ((counts.full >= _MOST.full) | seen.cornered) & ~halve & ~advance
+    crowded = ((state.counts.full >= _MOST.full) | seen.cornered) & ~halve & ~advance
     diverged = ~converged & ~stiff
-    retry = diverged & state.at_goal & ~homotopy.anchored & ~crowded
-    retry &= counts.retries < _MOST.retries
+    retry = diverged & state.at_goal & ~state.homotopy.anchored & ~crowded
+    retry &= state.counts.retries < _MOST.retries
     stuck = crowded & (seen.plausible | stiff)
-    retreat = (diverged & ~retry) | (crowded & ~stuck)
-    homotopy = first(
-        (advance, homotopy.advanced(curve)), (retreat, homotopy.retreated()), otherwise=homotopy
+    return _Choice(halve, advance, retry, (diverged & ~retry) | (crowded & ~stuck), stuck)
+
+
+def _next_mesh(
+    task: Task, state: State, seen: Review, excess: refine.Demand, choice: _Choice
+) -> tuple[Mesh, Counts]:
+    mesh, counts, homotopy = state.curve.mesh, state.counts, state.homotopy
+    at_ends = jnp.maximum(seen.unresolved[0], seen.unresolved[mesh.count - 1])
+    layered = ~seen.plausible | (at_ends > _LAYER)
+    may_move = state.newton.converged & (counts.moves < _MOST.moves)
+    plan = refine.plan(mesh, excess, len(state.curve.points), jnp.where(layered, 2, 4), may_move)
+    base = select(choice.retreat, homotopy.anchor.mesh, mesh)
+    demand = jnp.where(choice.retreat, 1.5, jnp.where(choice.retry, 2, plan.demand))
+    grade = layered & jnp.all(seen.stiffness <= 1) & ~(choice.retreat & homotopy.anchored)
+    refined = refine.remeshed(base, demand, grade, task.system)
+
+    improving = jnp.max(seen.errors.local) < 0.1 * state.earlier.worst
+    full = plan.full & ~choice.halve & ~improving
+    full |= state.earlier.is_coarser & (mesh.count > refine.room(mesh))
+    same_problem = ~choice.advance & ~choice.retreat
+    return select(choice.halve, refine.halved(mesh), refined), Counts(
+        retries=counts.retries + choice.retry,
+        moves=same_problem * (counts.moves + plan.moves),
+        full=same_problem * (counts.full + full),
+        noisy=counts.noisy + seen.noisy,
     )
 
-    order = len(curve.points)
-    excess = jnp.maximum(excess, seen.stiffness**order)
-    may_move = converged & (counts.moves < _MOST.moves)
-    layered = ~seen.plausible | (jnp.maximum(unresolved[0], unresolved[mesh.count - 1]) > _LAYER)
-    plan = refine.plan(mesh, excess, order, jnp.where(layered, 2, 4), may_move)
-    full = ~halve & plan.full & ~(jnp.max(local) < 0.1 * state.earlier.worst)
-    full |= state.earlier.is_coarser & (mesh.count > refine.room(mesh))
-    base = select(retreat, homotopy.anchor.mesh, mesh)
-    demand = jnp.where(retreat, 1.5, jnp.where(diverged, 2, plan.demand))
-    grade = layered & ~stiff & ~(retreat & homotopy.anchored)
-    following = select(
-        halve, refine.halved(mesh), refine.remeshed(base, demand, grade, task.system)
+
+def _next(task: Task, state: State, seen: Review) -> State:
+    curve, local, target = state.curve, seen.errors.local, _target(state, seen)
+    excess = jnp.where(state.newton.converged, jnp.maximum(local / target, seen.unresolved), 1)
+    excess = jnp.maximum(excess, seen.stiffness ** len(curve.points))
+    choice = _choose(state, seen, excess)
+    mesh, counts = _next_mesh(task, state, seen, excess, choice)
+    homotopy = first(
+        (choice.advance, state.homotopy.advanced(curve)),
+        (choice.retreat, state.homotopy.retreated()),
+        otherwise=state.homotopy,
     )
-    start = select(seen.plausible | halve, curve, homotopy.anchor).onto(following)
+    start = select(seen.plausible | choice.halve, curve, homotopy.anchor).onto(mesh)
     derivative = seen.derivative
     if derivative is not None:
-        derivative = replace(curve, values=derivative).onto(following).values
+        derivative = replace(curve, values=derivative).onto(mesh).values
 
-    found, same = _recorded(state, seen, stuck), ~advance & ~retreat
+    found = _recorded(state, seen, choice.stuck)
     # Some mesh would hide the ill-conditioning, if enough were tried.
-    hopeless = seen.hopeless | (counts.noisy + seen.noisy >= _MOST.noisy)
-    done = found.differentiable | hopeless | stuck | homotopy.exhausted
+    hopeless = seen.hopeless | (counts.noisy >= _MOST.noisy) | choice.stuck | homotopy.exhausted
+    accuracy = jnp.where(choice.halve, 0.1, 1) * state.accuracy
     return State(
         curve=start,
         newton=Newton.start(target),
-        earlier=Earlier(halve, start.values, derivative, jnp.max(local), seen.amplification),
+        earlier=Earlier(choice.halve, start.values, derivative, jnp.max(local), seen.amplification),
         homotopy=homotopy,
-        counts=Counts(
-            counts.retries + retry,
-            same * (counts.moves + plan.moves),
-            same * (counts.full + full),
-            counts.noisy + seen.noisy,
-        ),
-        target=jnp.where(retreat, _FIRST_TARGET, target),
-        accuracy=jnp.where(retreat, _FIRST_ACCURACY, jnp.where(halve, 0.1, 1) * state.accuracy),
+        counts=counts,
+        target=jnp.where(choice.retreat, _FIRST_TARGET, target),
+        accuracy=jnp.where(choice.retreat, _FIRST_ACCURACY, accuracy),
         found=found,
-        done=done | (found.meshes >= _MOST_MESHES),
+        done=found.differentiable | hopeless | (found.meshes >= _MOST_MESHES),
     )

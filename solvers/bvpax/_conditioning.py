@@ -9,6 +9,7 @@ from jaxtyping import Array, Bool, Float
 from bvpax._chain import Rows
 from bvpax._equations import Equations, Jacobian
 from bvpax._errors import generic, least_magnitude, local_errors, peak, unavoidable
+from bvpax._method import Method
 from bvpax._piecewise import Values
 from bvpax._system import Scalar, Vector
 from bvpax.control import replace
@@ -26,10 +27,12 @@ class Conditioning(NamedTuple):
     unresolved: Float[Array, " capacity"]  # local errors of their responses, as multiples
     singular: Bool[Array, ""]  # whether any excess is the problem's fault, and not the tolerance's
 
-    def agrees_with(self, amplification: Float[Array, " 2"]) -> Bool[Array, ""]:
+    def agrees_with(self, amplification: Float[Array, " 2"], method: Method) -> Bool[Array, ""]:
         """Whether it can be believed, given the amplification before the mesh was halved."""
         growth = jnp.maximum(self.amplification, 1) / jnp.maximum(amplification, 1)
-        steady = (growth[0] <= _SETTLED[0]) & (jnp.maximum(growth[1], 1 / growth[1]) <= _SETTLED[1])
+        steady = jnp.all(growth <= jnp.array(_SETTLED, growth.dtype))
+        if method.largest_growth is None:  # others feel the force as kicks, which shrink on halving
+            steady &= growth[1] >= 1 / _SETTLED[1]
         return steady & jnp.all(self.unresolved <= 1)
 
 
@@ -68,7 +71,7 @@ def conditioning(
     def errors(force: Array, response: Values) -> Float[Array, " capacity"]:
         missed = jax.jvp(defect, (jnp.zeros_like(force), values), (force, response))[1]
         allowed = eps ** (1 / 3) * peak(response).max(axis=0) + eps ** (3 / 4) * sizes + 10 * noise
-        return jnp.nan_to_num(local_errors(jacobian, missed, allowed), posinf=0)
+        return jnp.nan_to_num(jnp.max(local_errors(jacobian, missed) / allowed, axis=1), posinf=0)
 
     unresolved = jnp.zeros_like(equations.mesh.lengths)
     if equations.method.largest_growth is None:  # any other method follows every mode

@@ -1,5 +1,6 @@
 """What a mesh misses of a solution and of its derivatives."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import equinox as eqx
@@ -58,19 +59,24 @@ def generic(shape: tuple[int, ...], dtype: jnp.dtype, seed: int = 0) -> Array:
     return jnp.asarray(draws + np.sign(draws) / 2, dtype)
 
 
-def local_errors(jacobian: Jacobian, defect: Values, allowed: Rows) -> Float[Array, " capacity"]:
+def local_errors(jacobian: Jacobian, defect: Values) -> Rows:
     local = peak(jacobian.solve_inside(defect[:, 1:]))
     # No mesh removes rounding, however much the problem magnifies it.
-    local = jnp.where(local < 30 * jnp.finfo(local.dtype).eps * jacobian.scale, 0, local)
-    return jnp.max(local / allowed, axis=1)
+    return jnp.where(local < 30 * jnp.finfo(local.dtype).eps * jacobian.scale, 0, local)
 
 
-def _errors(jacobian: Jacobian, defect: Values, change: Values, allowed: Rows) -> Errors:
+def _errors(
+    jacobian: Jacobian, defect: Values, change: Values, allowed: Rows
+) -> tuple[Errors, Rows]:
+    """The errors, and the local ones in the components' own units."""
+    absolute = local_errors(jacobian, defect)
+    local = jnp.max(absolute / allowed, axis=1)
     total = jnp.max(peak(jnp.abs(change) + jnp.abs(jacobian.solve(defect))) / allowed)
-    local = local_errors(jacobian, defect, allowed)
     # Halving makes this term negligible, except at a kink, where the other two have no margin.
-    errors = local, total + 8 * jnp.max(local)
-    return Errors(*(jnp.nan_to_num(error, nan=jnp.inf, posinf=jnp.inf) for error in errors))
+    total += 8 * jnp.max(local)
+    return Errors(
+        *(jnp.nan_to_num(e, nan=jnp.inf, posinf=jnp.inf) for e in (local, total))
+    ), absolute
 
 
 def value_errors(
@@ -89,9 +95,8 @@ def value_errors(
     allowed = tol * (equations.accuracy.floor + least_magnitude(equations, values))
     excusable = jnp.maximum(unavoidable(values, tol), tol * jnp.max(equations.accuracy.floor))
     allowed = jnp.maximum(allowed, jnp.minimum(10 * noise, excusable))
-    defect = equations.defect(values)
-    rough = jnp.abs(jacobian.solve_inside(defect[:, 1:])) < 0.05 * jacobian.scale.max(axis=0)
-    return _errors(jacobian, defect, values - earlier, allowed), jnp.all(rough)
+    errors, local = _errors(jacobian, equations.defect(values), values - earlier, allowed)
+    return errors, jnp.all(local < 0.05 * jacobian.scale.max(axis=0))
 
 
 def generic_direction(system: System, tangent: System, guess: Piecewise) -> System:
@@ -126,14 +131,17 @@ def derivative_errors(
     It can have layers that the solution lacks, and it is less smooth at a kink.
     """
 
-    def along(quantity: str, change: Values | None) -> Values:
+    def along(quantity: Callable[[Equations, Values], Values], change: Values) -> Values:
         def function(system: System, values: Values) -> Values:
-            return getattr(replace(equations, system=system), quantity)(values)
+            return quantity(replace(equations, system=system), values)
 
         return eqx.filter_jvp(function, (equations.system, values), (direction, change))[1]
 
-    derivative = -jacobian.solve(along("residual", jnp.zeros_like(values)))
+    derivative = -jacobian.solve(along(Equations.residual, jnp.zeros_like(values)))
     # At a kink it converges so slowly that the change on halving leaves no margin.
     tol = jnp.maximum(tol / 10, jnp.finfo(tol.dtype).eps ** 0.5)
     allowed = tol * (peak(derivative) + jacobian.scale.max(axis=0))
-    return _errors(jacobian, along("defect", derivative), derivative - earlier, allowed), derivative
+    errors, _ = _errors(
+        jacobian, along(Equations.defect, derivative), derivative - earlier, allowed
+    )
+    return errors, derivative

@@ -31,5 +31,16 @@ class RESULTS(eqx.Enumeration):
     invalid_mesh = "ts must be finite, and strictly increasing or strictly decreasing."
 
 
+NAMES = (
+    "successful",
+    "no_convergence",
+    "node_limit",
+    "non_finite",
+    "singular",
+    "precision",
+    "invalid_mesh",
+)
+
+
 class SolveError(RuntimeError):
     """A solve failed. With `throw=False` it returns its result instead."""

@@ -78,6 +78,7 @@ def review(task: Task, state: State, residual: Values, jacobian: Jacobian) -> Re
     noisy = (excess > 1) & jnp.all(stiffness <= 1)
     noisy &= converged | near | (state.newton.iterations == 1)
     checked = converged & earlier.is_coarser
+    believable = condition.agrees_with(earlier.amplification, task.method) & (excess <= 1)
     drowned = ~converged & near & state.at_goal & (errors.local[worst] <= 1)
     return Review(
         errors=errors,
@@ -85,14 +86,11 @@ def review(task: Task, state: State, residual: Values, jacobian: Jacobian) -> Re
         derivative=derivative,
         amplification=amplification,
         stiffness=stiffness,
-        unresolved=converged * unresolved,
+        unresolved=(converged & state.at_goal) * unresolved,
         plausible=converged & plausible,
         cornered=cornered,
         noisy=noisy & singular & (excess > 10) & plausible & (converged | near),
-        verified=checked
-        & condition.agrees_with(earlier.amplification)
-        & (excess <= 1)
-        & (error <= 1),
+        verified=checked & believable & (error <= 1),
         hopeless=unstarted | (noisy & (checked | drowned)),
         diagnosis=first(
             (unstarted, RESULTS.non_finite),

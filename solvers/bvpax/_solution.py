@@ -11,7 +11,7 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree
 
 from bvpax._piecewise import Piecewise
-from bvpax._result import RESULTS
+from bvpax._result import NAMES, RESULTS
 from bvpax._system import Unravel, time_at
 from bvpax.control import is_traced
 
@@ -98,8 +98,7 @@ def _unknowns(solution: Solution) -> PyTree:
 
 
 def _summary(solution: Solution) -> str:
-    names = [name for name, item in vars(RESULTS)["_name_to_item"].items()]
-    counts = {name: int(np.sum(solution.result == getattr(RESULTS, name))) for name in names}
+    counts = {name: int(np.sum(solution.result == getattr(RESULTS, name))) for name in NAMES}
     if solution.error.ndim:
         tally = ", ".join(f"{count} {name}" for name, count in counts.items() if count)
         return f"Solutions, a batch of shape {solution.error.shape}: {tally}"

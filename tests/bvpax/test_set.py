@@ -105,6 +105,11 @@ def test_multiple_shooting(number):
     assert sol.success and error(number, problem.easy, sol) <= 1e-6
 
 
+def test_multiple_shooting_resolves_a_layer_with_few_segments():
+    sol = solve(12, 1e-4, method=bvpax.MultipleShooting())
+    assert sol.success and sol.stats.nodes < 300 and error(12, 1e-4, sol) <= 1e-6
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("number", SECOND_ORDER)
 def test_multiple_shooting_is_right_or_fails_on_the_hard_problems(number):

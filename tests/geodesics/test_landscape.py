@@ -93,11 +93,13 @@ def test_minima_include_the_collapsed_one(softplus_problem):
     assert collapsed == pytest.approx([0.0966], abs=1e-4)
 
 
-def test_a_geodesic_and_its_model_are_certified_again(solved):
-    for W in (solved, solved.model):
+def test_a_geodesic_is_certified_again_in_any_form(solved, tmp_path):
+    for W in (solved, solved.model, solved.W):
         checked = geo.certify(solved.problem, W)
         assert checked.certified
         assert checked.objective == pytest.approx(float(solved.objective), rel=1e-9)
+    checked.save(tmp_path / "checked.nc")
+    assert geo.load(tmp_path / "checked.nc").objective == checked.objective
 
 
 @pytest.mark.parametrize("layers", [1, 7])
