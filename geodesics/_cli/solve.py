@@ -61,7 +61,8 @@ def read_task(
     def column(name: str) -> Column:
         if name in chosen.categorical:
             return Column.of_classes(name, rows[name].to_numpy())
-        return Column.of_numbers(name, train[name].to_numpy())
+        scaled = Column.of_inputs if name in chosen.inputs else Column.of_numbers
+        return scaled(name, train[name].to_numpy())
 
     encoding = Encoding(tuple(map(column, chosen.inputs)), tuple(map(column, chosen.targets)))
     if encoding.classes is not None and len(encoding.classes) == 1:

@@ -11,6 +11,8 @@ from jaxtyping import Float
 
 from geodesics._tables.table import label_key, listing
 
+_SPARSE_REACH = 5
+
 
 @dataclasses.dataclass(frozen=True)
 class Column:
@@ -28,6 +30,18 @@ class Column:
             return cls(name, float(values[0]))
         size = np.abs(values).max()  # so that squares neither overflow nor vanish
         return cls(name, float(size * np.mean(values / size)), float(size * np.std(values / size)))
+
+    @classmethod
+    def of_inputs(cls, name: str, values: np.ndarray) -> "Column":
+        """Like `of_numbers`, unless most values are equal.
+
+        Standardising would then blow up the few others, and make them cheap to overfit.
+        """
+        column = cls.of_numbers(name, values)
+        if np.mean(values == np.median(values)) <= 0.5:
+            return column
+        reach = float(np.abs(values - column.mean).max())
+        return dataclasses.replace(column, scale=max(column.scale, reach / _SPARSE_REACH))
 
     @classmethod
     def of_classes(cls, name: str, labels: np.ndarray) -> "Column":

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from geodesics._cli.solve import read_task
+from geodesics._tables.encoding import Column
 from geodesics._tables.write import to_csv
 
 CLEAN = "size,mass,kind\n1.5,1200,ant\n2.25,-3,bee\n0.5,7e2,ant\n"
@@ -138,3 +139,9 @@ def test_the_split_is_seeded_and_the_scaling_ignores_held_out_rows(read):
 def test_written_text_stays_text():
     frame = pd.DataFrame({"=A1": ["@SUM(1)", "-1", "-2+3"], "x": [-1.5, 2, 3]})
     assert to_csv(frame) == "'=A1,x\n'@SUM(1),-1.5\n-1,2.0\n'-2+3,3.0\n"
+
+
+def test_a_sparse_input_is_not_blown_up_and_an_outlier_changes_nothing():
+    sparse, dense = np.append(np.zeros(999), 3.0), np.append(np.linspace(0, 1, 999), 300)
+    assert Column.of_inputs("x", sparse).encode(pd.Series(sparse)).max() == pytest.approx(5)
+    assert Column.of_inputs("x", dense).encode(pd.Series(dense)).std() == pytest.approx(1)
