@@ -62,11 +62,17 @@ class MultipleShooting(Method):
             solver = diffrax.HalfSolver(solver)
 
         def piece(z: Vector, ends: Array) -> tuple[Vector, Vector]:
-            def scaled(u: Any, units: Vector, _: None) -> Vector:
+            def scaled(u: Any, both: Array, _: None) -> Array:
                 # Just inside the segment, where a singular term is finite and a jump has one side.
                 s = jnp.clip(ends[0] + u * (ends[1] - ends[0]), margin, 1 - margin)
-                return (ends[1] - ends[0]) * field(s, units * accuracy.floor) / accuracy.floor
+                z, nudged = both * accuracy.floor
+                slope, change = jax.jvp(lambda z: field(s, z), (z,), (nudged,))
+                change = lax.stop_gradient(jnp.where(jnp.isfinite(change), change, 0))
+                return (ends[1] - ends[0]) * jnp.stack([slope, change]) / accuracy.floor
 
+            # A small perturbation goes along, so that the steps are stable for a fast mode that
+            # the solution lacks. Otherwise the Jacobian would grow where the problem decays.
+            nudge = 100 * accuracy.relative * np.cos(np.arange(len(z))).astype(dtype)
             margin, finite = 4 * jnp.finfo(dtype).eps, jnp.all(jnp.isfinite(z))
             solution = diffrax.diffeqsolve(
                 diffrax.ODETerm(scaled),
@@ -75,14 +81,14 @@ class MultipleShooting(Method):
                 # After a failure no steps are taken, where NaN would take all of them.
                 t1=jnp.asarray(finite | (self.steps is not None), dtype),
                 dt0=None,
-                y0=z / accuracy.floor,
+                y0=jnp.stack([z / accuracy.floor, nudge]),
                 stepsize_controller=controller,
                 adjoint=diffrax.ForwardMode(),
                 max_steps=self.steps or self.max_steps,
                 throw=False,
             )
             succeeded = solution.result == diffrax.RESULTS.successful
-            z = jnp.where(succeeded, solution.ys[0] * accuracy.floor, jnp.nan)  # pyright: ignore
+            z = jnp.where(succeeded, solution.ys[0, 0] * accuracy.floor, jnp.nan)  # pyright: ignore
             return z, z
 
         points = np.array(self.points, dtype)
