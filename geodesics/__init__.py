@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from geodesics._flow import flow as flow
     from geodesics._geodesic import Geodesic as Geodesic
     from geodesics._history import History as History
+    from geodesics._layers import Layers as Layers
     from geodesics._minima import minima as minima
     from geodesics._models import FiniteLeakyResNet as FiniteLeakyResNet
     from geodesics._models import LeakyResNet as LeakyResNet
@@ -37,6 +38,7 @@ _MODULES = {
     "FiniteLeakyResNet": "_models",
     "Geodesic": "_geodesic",
     "History": "_history",
+    "Layers": "_layers",
     "LeakyResNet": "_models",
     "MultipleShooting": "_boundary",
     "Outcome": "_outcome",

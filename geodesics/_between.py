@@ -18,6 +18,15 @@ class Route(eqx.Module):
     weights: WeightPath
     trajectory: Trajectory
 
+    def stepped(self, p: Array) -> tuple[State, State]:
+        """For a finite network: on the straight line from a layer's start to its end."""
+        mesh, (states, momenta, _) = self.weights.mesh, self.trajectory
+        index, s = mesh.locate(p)
+        A, B, step = states[index], momenta[index], mesh.lengths[index]
+        given = self.weights.coefficients[index, 0], self.problem.depth, self.problem.activation
+        back = (1 - s) * step * momentum_velocity(A, B, *given)
+        return A + s * step * velocity(A, *given), B - back
+
     def collocated(self, p: Array) -> tuple[State, State]:
         """By a Gauss step from either node: no error control, but derivatives in any mode."""
         problem, mesh = self.problem, self.weights.mesh

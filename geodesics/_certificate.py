@@ -31,6 +31,8 @@ class Certificate(eqx.Module):
         hamiltonian_range: the least and greatest H along the path.
         smoothing: for ReLU, the half-width of the rounded kink that stationarity, drift and H
             refer to. Zero for other activations.
+        finite: whether this is a finite network. That does not conserve H, so its drift is only
+            reported.
     """
 
     stationarity: Float[Array, ""]
@@ -39,10 +41,12 @@ class Certificate(eqx.Module):
     tol: Float[Array, ""]
     hamiltonian_range: Float[Array, " 2"]
     smoothing: Float[Array, ""]
+    finite: bool = eqx.field(static=True, default=False)
 
     @property
     def worst(self) -> Float[Array, ""]:
-        return jnp.maximum(jnp.maximum(self.stationarity, self.drift), self.objective_error)
+        worst = jnp.maximum(self.stationarity, self.objective_error)
+        return worst if self.finite else jnp.maximum(worst, self.drift)
 
     @property
     def passed(self) -> Bool[Array, ""]:
@@ -64,10 +68,10 @@ class Verified(NamedTuple):
     trajectory: Trajectory
 
     @classmethod
-    def blank(cls, problem: Problem, intervals: int) -> "Verified":
+    def blank(cls, problem: Problem, intervals: int, finite: bool = False) -> "Verified":
         nan, start = jnp.full((), jnp.nan, problem.dtype), problem.initial_state()
         nodes = jnp.zeros((intervals, *start.shape), problem.dtype)
-        certificate = Certificate(nan, nan, nan, nan, jnp.stack([nan, nan]), nan)
+        certificate = Certificate(nan, nan, nan, nan, jnp.stack([nan, nan]), nan, finite)
         return cls(nan, nan, certificate, Trajectory(nodes, nodes, start))
 
 
@@ -168,11 +172,24 @@ def verify(
     H_range = jnp.stack([jnp.min(H - H_error), jnp.max(H + H_error)])
     residual = jnp.linalg.norm(residuals) + jnp.linalg.norm(residuals - rough_residuals)
     J_error = jnp.abs(J - rough_J) + (0 if mesh_objective is None else jnp.abs(J - mesh_objective))
+    errors = relative_errors(problem, weights, residual, H_range, mean_H, J_error, J)
+    return Verified(J, mean_H, Certificate(*errors, tol, H_range, smoothing), trajectory)
+
+
+def relative_errors(
+    problem: Problem,
+    weights: WeightPath,
+    residual: Array,
+    H_range: Array,
+    H: Array,
+    J_error: Array,
+    J: Array,
+) -> tuple[Array, Array, Array]:
+    """Stationarity, drift and objective error; infinite where they could not be measured."""
     errors = (
         residual / jnp.maximum(jnp.sqrt(weights.squared_norm()), 1),
-        (H_range[1] - H_range[0]) / jnp.maximum(problem.depth / 2, jnp.abs(mean_H)),
+        (H_range[1] - H_range[0]) / jnp.maximum(problem.depth / 2, jnp.abs(H)),
         J_error / jnp.maximum(J, jnp.finfo(J.dtype).tiny),
     )
     stationarity, drift, objective_error = (jnp.where(jnp.isnan(e), jnp.inf, e) for e in errors)
-    certificate = Certificate(stationarity, drift, objective_error, tol, H_range, smoothing)
-    return Verified(J, mean_H, certificate, trajectory)
+    return stationarity, drift, objective_error

@@ -19,7 +19,8 @@ from geodesics._direct.state import choose
 from geodesics._geodesic import Geodesic, assemble
 from geodesics._history import History
 from geodesics._host import trimmed
-from geodesics._models import FiniteLeakyResNet, LeakyResNet
+from geodesics._layer_certificate import verify_layers
+from geodesics._models import FiniteLeakyResNet, Network, weight_path
 from geodesics._outcome import Reason
 from geodesics._problem import Problem
 from geodesics._weights import WeightPath
@@ -33,7 +34,7 @@ Matrix = Float[ArrayLike, "w columns"]
 
 def certify(
     problem: Problem,
-    W: Matrix | Callable[[float], Matrix] | WeightPath | LeakyResNet | Geodesic,
+    W: Matrix | Callable[[float], Matrix] | WeightPath | Network | Geodesic,
     *,
     tol: float | None = None,
 ) -> Geodesic:
@@ -44,17 +45,16 @@ def certify(
 
     Args:
         W: one matrix (w, w + 1), with the bias last; an array of them for equal intervals of p; a
-            `WeightPath`, a continuous model or a geodesic; or a function of p, which is called
-            with plain numbers and fitted with polynomials.
+            `WeightPath`, a model or a geodesic; or a function of p, which is called with plain
+            numbers and fitted with polynomials. A finite network is checked as one.
         tol: what the certificate must meet, as in `solve`.
     """
     tol, smoothing, misfit = checks.tolerance(tol, problem.dtype), 0.0, 0.0
     if isinstance(W, Geodesic):
-        W, smoothing = W._single().weights, W.certificate.smoothing
-    if isinstance(W, FiniteLeakyResNet):
-        raise TypeError("A finite network is not a continuous path. Pass W as a function of p.")
-    if isinstance(W, LeakyResNet):
-        W = W.weights
+        W, smoothing = W.model, W.certificate.smoothing
+    finite = isinstance(W, FiniteLeakyResNet)
+    if isinstance(W, Network):
+        W = weight_path(W)
     elif callable(W) and not isinstance(W, WeightPath):
         _matrices(W(0.0), problem, 2)
         W, misfit = _fitted(W, tol)
@@ -65,7 +65,9 @@ def certify(
     depth = 64 if is_traced(problem.depth) else float(problem.depth)
     capacity = 8 * -(-(len(W.lengths) + int(depth / _LONGEST_STEP)) // 8)
     values = jnp.array([tol, smoothing, misfit], problem.dtype)
-    geodesic = _certified(problem, W, values, capacity)
+    geodesic = (
+        _of_layers(problem, W, values) if finite else _certified(problem, W, values, capacity)
+    )
     return geodesic if is_traced(geodesic) else trimmed(geodesic)
 
 
@@ -132,11 +134,21 @@ def _certified(problem: Problem, weights: WeightPath, values: Array, capacity: i
     *_, verified = lax.while_loop(lambda state: state[1] < state[0] / 10, tighten, start)
     certificate = verified.certificate
     certificate = replace(certificate, stationarity=certificate.stationarity + misfit)
+    return _judged(problem, weights, verified._replace(certificate=certificate))
+
+
+@kernel
+def _of_layers(problem: Problem, weights: WeightPath, values: Array) -> Geodesic:
+    tol, smoothing, _ = values
+    return _judged(problem, weights, verify_layers(problem, weights, None, smoothing, tol))
+
+
+def _judged(problem: Problem, weights: WeightPath, verified: Verified) -> Geodesic:
     reason = choose(
         (~problem.valid, Reason.INVALID),
         (~jnp.isfinite(verified.objective), Reason.NON_FINITE),
-        (certificate.passed, Reason.CERTIFIED),
+        (verified.certificate.passed, Reason.CERTIFIED),
         otherwise=Reason.NOT_STATIONARY,
     )
     history = jax.tree.map(lambda column: column[:0], History.empty(problem.dtype))
-    return assemble(problem, weights, verified._replace(certificate=certificate), reason, history)
+    return assemble(problem, weights, verified, reason, history)

@@ -34,18 +34,19 @@ def _numbers(name: str, values: Any) -> Array:
     return jnp.asarray(array)
 
 
-def _require_finite(name: str, array: Array) -> None:
+def _require_finite(
+    name: str, array: Array, fix: str = " Drop those rows or fill them in."
+) -> None:
     if not is_traced(array) and len(bad := np.argwhere(~np.isfinite(array))):
         raise ValueError(
             f"{name} has {len(bad)} NaN or infinite values in {array.dtype}, the first at index "
-            f"{bad[0].tolist()}. Drop those rows or fill them in."
+            f"{bad[0].tolist()}.{fix}"
         )
 
 
 def finite(name: str, values: Any) -> Array:
     array = _numbers(name, values)
-    if not is_traced(array) and not np.isfinite(array).all():
-        raise ValueError(f"{name} has NaN or infinite values.")
+    _require_finite(name, array, "")
     return array
 
 
@@ -142,6 +143,14 @@ def width(requested: int | None, d_in: int, d_out: int) -> int:
             f"Use a width of at least {least}."
         )
     return least if requested is None else operator.index(requested)
+
+
+def enough_layers(layers: int, depth: ArrayLike) -> None:
+    if not is_traced(depth) and layers <= np.asarray(depth):
+        raise ValueError(
+            f"Fixed steps need more layers ({layers}) than the depth ({depth:g}). Add layers, "
+            "lower the depth, or use adaptive steps."
+        )
 
 
 def positive(name: str, value: ArrayLike, dtype: DTypeLike) -> Float[Array, ""]:

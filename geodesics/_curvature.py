@@ -35,7 +35,7 @@ def curvature(geodesic: Geodesic) -> Curvature:
     For ReLU it is the curvature with the rounded kink of `certificate.smoothing`.
     """
     problem, certificate = geodesic._single().problem, geodesic.certificate
-    path = path_of(geodesic.weights, problem.depth)
+    path = path_of(geodesic.weights, problem.depth, geodesic.finite)
     value, error, vector = least_curvature(problem, certificate.smoothing, path)
     direction = WeightPath(path.mesh.lengths, Path(path.mesh, vector).coefficients)
     return Curvature(value, error, direction, is_downhill(value, certificate.stationarity))

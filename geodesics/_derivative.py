@@ -20,6 +20,7 @@ from geodesics._direct.discrete import Path, Variables
 from geodesics._direct.hessian import hessian, passes_along, path_of
 from geodesics._direct.preconditioner import kronecker_preconditioner
 from geodesics._geodesic import Geodesic
+from geodesics._layer_certificate import mean_hamiltonian
 from geodesics._problem import Problem
 
 _MOST_PRODUCTS = 10_000
@@ -63,7 +64,7 @@ def _envelope(problem: Problem, geodesic: Geodesic, moves_activation: bool) -> A
     if moves_activation:
         moved, path = (
             replace(fixed, activation=problem.activation),
-            path_of(geodesic.weights, fixed.depth),
+            path_of(geodesic.weights, fixed.depth, geodesic.finite),
         )
         value += passes_along(moved, geodesic.certificate.smoothing, path, True).objective
     return value
@@ -72,8 +73,8 @@ def _envelope(problem: Problem, geodesic: Geodesic, moves_activation: bool) -> A
 def _stationary(problem: Problem, geodesic: Geodesic) -> Geodesic:
     """The geodesic on its own mesh, as a function of the problem."""
     fixed = frozen(geodesic)
-    start, smoothing = path_of(fixed.weights, fixed.problem.depth), fixed.certificate.smoothing
-    mesh = start.mesh
+    start = path_of(fixed.weights, fixed.problem.depth, fixed.finite)
+    mesh, smoothing = start.mesh, fixed.certificate.smoothing
 
     def gradient(variables: Variables) -> Variables:
         return passes_along(problem, smoothing, Path(mesh, variables), True).point().gradient
@@ -92,14 +93,15 @@ def _stationary(problem: Problem, geodesic: Geodesic) -> Geodesic:
     left, _ = passes.backward(final_momentum)
     right = jnp.roll(left, -1, axis=0).at[mesh.count - 1].set(final_momentum)
     terms = fixed.weights.coefficients.shape[1]
-    return replace(
-        fixed,
-        weights=replace(
-            fixed.weights, coefficients=path.weights(problem.depth).coefficients[:, :terms]
-        ),
-        trajectory=Trajectory(passes.states, right, passes.final),
-        hamiltonian=passes.problem.hamiltonian(passes.states[0].T, left[0].T),
+    weights = replace(
+        fixed.weights, coefficients=path.weights(problem.depth).coefficients[:, :terms]
     )
+    trajectory = Trajectory(passes.states, right, passes.final)
+    if fixed.finite:
+        hamiltonian = mean_hamiltonian(passes.problem, weights, trajectory)
+    else:
+        hamiltonian = passes.problem.hamiltonian(passes.states[0].T, left[0].T)
+    return replace(fixed, weights=weights, trajectory=trajectory, hamiltonian=hamiltonian)
 
 
 def _inverse_hessian(geodesic: Geodesic, path: Path, right: Variables) -> Variables:

@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
 from geodesics._activations import Activation
@@ -23,6 +24,20 @@ def has_bias(W: Matrix) -> bool:
 def velocity(A: States, W: Matrix, depth: ArrayLike, activation: Activation) -> States:
     """dA/dp = W σ(A) − D·A."""
     return jnp.matmul(W, features(A, activation, has_bias(W)), precision="highest") - depth * A
+
+
+def layer(
+    A: States, W: Matrix, step: ArrayLike, depth: ArrayLike, activation: Activation
+) -> States:
+    """(1 − ρ·D) A + ρ·W σ(A): one layer of a finite network."""
+    return A + step * velocity(A, W, depth, activation)
+
+
+def through_layers(
+    A: States, weights: Matrix, steps: Array, depth: ArrayLike, activation: Activation
+) -> tuple[States, Float[Array, "layers w n"]]:
+    """A after the last layer, and before each one."""
+    return lax.scan(lambda A, row: (layer(A, *row, depth, activation), A), A, (weights, steps))
 
 
 def momentum_velocity(

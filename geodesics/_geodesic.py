@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from os import PathLike
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import equinox as eqx
 import jax
@@ -14,11 +14,14 @@ from bvpax.kernels import kernel
 from geodesics._between import Route, integrated
 from geodesics._certificate import Certificate, Trajectory, Verified
 from geodesics._collapse import is_collapsed, live_directions
+from geodesics._direct.discrete import Path
+from geodesics._direct.schemes import Euler
+from geodesics._direct.transfer import following
 from geodesics._history import History
-from geodesics._layers import fit_layers
-from geodesics._models import FiniteLeakyResNet, LeakyResNet
+from geodesics._models import FiniteLeakyResNet, LeakyResNet, Network
 from geodesics._outcome import Outcome
 from geodesics._problem import Problem
+from geodesics._steps import Rule, Steps
 from geodesics._summary import summary
 from geodesics._weights import WeightPath
 
@@ -66,17 +69,22 @@ class Geodesic(eqx.Module):
         return _along(self, _weights, self._depths(p))
 
     @property
-    def model(self) -> LeakyResNet:
-        """The continuous network."""
-        problem = self._single().problem
-        # As a Python number, the depth is out of reach of an optimiser's weight decay.
-        depth = problem.depth if is_traced(problem.depth) else float(problem.depth)
-        sizes = problem.inputs.shape[1], problem.targets.shape[1]
-        return LeakyResNet(self.weights, depth, problem.activation, *sizes)
+    def finite(self) -> bool:
+        """Whether the network has finitely many layers. A and B are then linear across each."""
+        return self.certificate.finite
 
-    def to_layers(self, layers: int) -> FiniteLeakyResNet:
-        """A finite network that follows this path, with shorter steps where it moves faster."""
-        return fit_layers(self.problem, self.model, self.A, layers)
+    @property
+    def model(self) -> Network:
+        """The network: continuous, unless it was solved with `Layers`."""
+        return _network(self._single().problem, self.weights, self.finite)
+
+    def to_layers(self, layers: int, steps: Rule = "adaptive") -> FiniteLeakyResNet:
+        """A finite network that follows this path; `steps` is as in `Layers`.
+
+        Each layer is corrected to land as near to the path as it can, but nothing is trained.
+        """
+        weights = _layers_along(self._single(), Steps(layers, steps))
+        return cast(FiniteLeakyResNet, _network(self.problem, weights, finite=True))
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one netCDF file, which replaces any at `path` only once it is complete."""
@@ -128,6 +136,24 @@ def assemble(
     )
 
 
+def _network(problem: Problem, weights: WeightPath, finite: bool) -> Network:
+    # As a Python number, the depth is out of reach of an optimiser's weight decay.
+    depth = problem.depth if is_traced(problem.depth) else float(problem.depth)
+    rest = depth, problem.activation, problem.inputs.shape[1], problem.targets.shape[1]
+    if finite:
+        return FiniteLeakyResNet(weights.coefficients[:, 0], weights.lengths, *rest)
+    return LeakyResNet(weights, *rest)
+
+
+@kernel
+def _layers_along(geodesic: Geodesic, steps: Steps) -> WeightPath:
+    problem, path = geodesic.problem, Path.from_weights(geodesic.weights, geodesic.problem.depth)
+    survey = path.mesh.bisected()
+    mesh = steps.along(problem, survey, _along(geodesic, _state, survey.nodes).mT)
+    waypoints = _along(geodesic, _state, mesh.nodes[1:]).mT
+    return following(problem, Euler(), path.onto(mesh, 0), waypoints).weights(problem.depth)
+
+
 @kernel
 def _along(geodesic: Geodesic, quantity: Callable[[Geodesic, Array], Array], p: Array) -> Array:
     flat = jnp.where((p >= 0) & (p <= 1), p, jnp.nan).ravel()
@@ -137,6 +163,8 @@ def _along(geodesic: Geodesic, quantity: Callable[[Geodesic, Array], Array], p: 
 
 def _state(geodesic: Geodesic, p: Array, momentum: bool = False) -> Array:
     route = Route(geodesic.problem, geodesic.weights, geodesic.trajectory)
+    if geodesic.finite:
+        return route.stepped(p)[momentum].T
     error = jnp.maximum(geodesic.certificate.stationarity, geodesic.certificate.tol)
     return integrated(route, p, error, momentum=momentum).T
 

@@ -16,9 +16,8 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from bvpax.control import replace
-from geodesics._direct.method import Direct
-from geodesics._direct.state import Search
 from geodesics._geodesic import Geodesic
+from geodesics._method import Method, State
 from geodesics._outcome import Reason
 
 _ROUND_SECONDS = 0.5  # of compiled work between looks at the clock and the keyboard
@@ -71,8 +70,8 @@ class _Display:
 
 
 def drive(
-    method: Direct,
-    begin: Callable[[], Search],
+    method: Method[State],
+    begin: Callable[[], State],
     max_seconds: float | None,
     progress: bool | None,
     refine: Callable[[Geodesic], Geodesic] | None = None,
@@ -83,16 +82,14 @@ def drive(
     with deferred_interrupt() as interrupt, display.bar:
         display.show("compiling", 0)
         search = begin()
-        budget, speed = float(search.budget), 1.0  # nominal seconds of work in a real one
+        speed, stopping = 1.0, False  # the speed is the nominal seconds of work in a real one
         while not method.done(search):
             left = deadline - time.monotonic()
-            if (interrupt.is_set() or left <= 0) and not search.stopping:
+            if (interrupt.is_set() or left <= 0) and not stopping:
                 reason = Reason.INTERRUPTED if interrupt.is_set() else Reason.BUDGET
-                search = method.stopped(search, reason)
+                search, stopping = method.stopped(search, reason), True
             elif max_seconds:
-                # With shorter stages, continuation reaches the problem's depth in time.
-                paced = min(budget, float(search.work) + speed * left)
-                search = replace(search, budget=jnp.asarray(paced, search.problem.dtype))
+                search = method.paced(search, speed * left)
             search, speed = _round(method, search, speed)
             if method.done(search):
                 search = method.enlarged(search)
@@ -106,7 +103,7 @@ def drive(
         return trimmed(geodesic)
 
 
-def _round(method: Direct, search: Search, speed: float) -> tuple[Search, float]:
+def _round(method: Method[State], search: State, speed: float) -> tuple[State, float]:
     """Advance for a moment, and update the estimate of this machine's speed."""
     cost, before = method.evaluation_work(search), time.monotonic()
     spent = method.evaluations(search)

@@ -1,38 +1,81 @@
-"""Fit a network with finitely many layers to a continuous path."""
+"""The method that gives a network with finitely many layers."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Sequence
 
-from jax import lax
-from jaxtyping import Array
+import equinox as eqx
+import optax
 
-from bvpax import Mesh
-from bvpax.kernels import kernel
-from geodesics._dynamics import features, velocity
-from geodesics._models import FiniteLeakyResNet, LeakyResNet
+from geodesics import _checks as checks
+from geodesics._direct.method import Minimiser
+from geodesics._direct.plan import Level, Plan
+from geodesics._method import Method
 from geodesics._problem import Problem
+from geodesics._steps import IRREGULARITY, Rule, Steps
+from geodesics._training import Training
 
 
-def fit_layers(
-    problem: Problem, model: LeakyResNet, path: Callable[[Array], Array], layers: int
-) -> FiniteLeakyResNet:
-    """Layers that follow the path's mesh, each corrected to land as near the path as it can."""
-    if operator.index(layers) < 1:
-        raise ValueError(f"A network needs at least one layer, not {layers}.")
-    mesh = model.weights.mesh.resampled(layers)
-    weights = _follow(problem, model, mesh, path(mesh.nodes[1:]))
-    return FiniteLeakyResNet(
-        weights, mesh.lengths, model.depth, model.activation, model.in_size, model.out_size
-    )
+class _LayerSearch(Minimiser):
+    steps: Steps = eqx.field(static=True)
+    effort: float = eqx.field(static=True)
+    restarts: int | None = eqx.field(static=True)
+
+    def plan(self, problem: Problem, warm: bool) -> Plan:
+        return Plan(Level.of_layers(problem, self.steps), None, warm)
 
 
-@kernel
-def _follow(problem: Problem, model: LeakyResNet, mesh: Mesh, waypoints: Array) -> Array:
-    def layer(A: Array, leg: tuple[Array, Array, Array]) -> tuple[Array, Array]:
-        left, step, waypoint = leg
-        W = model.weights(left + step / 2)
-        miss = (waypoint.T - A) / step - velocity(A, W, problem.depth, problem.activation)
-        W += problem.ridge_fit(features(A, problem.activation, problem.bias), miss)
-        return A + step * velocity(A, W, problem.depth, problem.activation), W
+class Layers(eqx.Module):
+    """Solve for a finite network, A ← (1 − ρ·D) A + ρ·W σ(A), with steps ρ that sum to 1.
 
-    return lax.scan(layer, problem.initial_state(), (mesh.nodes[:-1], mesh.lengths, waypoints))[1]
+    Args:
+        layers: how many. Fixed steps need more layers than the depth D.
+        steps: "equidistant"; "irregular", with ρ ∝ 1 + a (1/4 − |l/L − 1/2|) for layer l of L; or
+            "adaptive", where every layer changes A by the same share, as far as ρ·D stays below
+            1.28 (or 1.25 times its mean, if that is more).
+        irregularity: the a of irregular steps.
+        effort, restarts: as in `Direct`, whose optimiser is the default.
+        optimizer: an optax optimiser to use instead, or several to use in turn. They train W/D,
+            from near the identity, and J already includes the weight decay.
+        epochs: how many each optax optimiser gets.
+        batch_size: for optax; by default all samples.
+    """
+
+    steps: Steps = eqx.field(static=True)
+    search: Method
+
+    def __init__(
+        self,
+        layers: int,
+        steps: Rule = "equidistant",
+        *,
+        irregularity: float = IRREGULARITY,
+        effort: float = 1.0,
+        restarts: int | None = None,
+        optimizer: optax.GradientTransformation
+        | Sequence[optax.GradientTransformation]
+        | None = None,
+        epochs: int | Sequence[int] | None = None,
+        batch_size: int | None = None,
+    ) -> None:
+        self.steps = Steps(layers, steps, irregularity)
+        if optimizer is None:
+            if epochs is not None or batch_size is not None:
+                raise ValueError("epochs and batch_size need an optax optimizer. Pass one too.")
+            self.search = _LayerSearch(steps=self.steps, effort=effort, restarts=restarts)
+            return
+        if effort != 1 or restarts is not None:
+            raise ValueError("effort and restarts do not apply to an optax optimizer. Set epochs.")
+        optimizers = (optimizer,) if hasattr(optimizer, "update") else tuple(optimizer)
+        counts = tuple(epochs) if isinstance(epochs, Sequence) else (epochs,)
+        if len(counts) != len(optimizers) or not all(n and operator.index(n) > 0 for n in counts):
+            raise ValueError(
+                f"epochs must be one positive number for each of the {len(optimizers)} "
+                f"optimizers, not {epochs}."
+            )
+        if batch_size is not None and operator.index(batch_size) < 1:
+            raise ValueError(f"batch_size must be 1 or more, not {batch_size}.")
+        self.search = Training(self.steps, optimizers, counts, batch_size)  # pyright: ignore
+
+    def check(self, problem: Problem) -> None:
+        if not self.steps.adaptive:
+            checks.enough_layers(self.steps.layers, problem.depth)

@@ -11,9 +11,9 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from bvpax import Mesh
 from geodesics import _checks as checks
 from geodesics._activations import Activation, as_activation
-from geodesics._dynamics import pad_rows, velocity
+from geodesics._dynamics import pad_rows, through_layers
 from geodesics._integrate import Accuracy, Interval
-from geodesics._weights import WeightPath, near_identity
+from geodesics._weights import WeightPath, layers_near_identity, near_identity
 
 
 def _column(x: ArrayLike, in_size: int, like: Array) -> Float[Array, "w 1"]:
@@ -121,11 +121,9 @@ class FiniteLeakyResNet(eqx.Module):
         dtype: DTypeLike = float,
     ) -> "FiniteLeakyResNet":
         """A model to train, with equal steps and each W near D·I."""
-        if layers <= depth:
-            raise ValueError(f"Equal steps need more layers ({layers}) than the depth ({depth}).")
+        checks.enough_layers(layers, depth)
         width = checks.width(width, in_size, out_size)
-        keys = jax.random.split(key, layers)
-        weights = depth * jax.vmap(lambda key: near_identity(width, bias, 0.1, key, dtype))(keys)
+        weights = depth * layers_near_identity(layers, width, bias, key, dtype)
         return cls(weights, jnp.ones(layers, dtype), depth, activation, in_size, out_size)
 
     @property
@@ -134,13 +132,20 @@ class FiniteLeakyResNet(eqx.Module):
         return lax.stop_gradient(self.lengths / jnp.sum(self.lengths))
 
     def __call__(self, x: Float[ArrayLike, " in_size"]) -> Float[Array, " out_size"]:
-        def layer(A: Array, parameters: tuple[Array, Array]) -> tuple[Array, None]:
-            step, W = parameters
-            return A + step * velocity(A, W, self.depth, self.activation), None
-
         start = _column(x, self.in_size, self.weights)
-        return lax.scan(layer, start, (self.steps, self.weights))[0][: self.out_size, 0]
+        final, _ = through_layers(start, self.weights, self.steps, self.depth, self.activation)
+        return final[: self.out_size, 0]
 
     def penalty(self) -> Float[Array, ""]:
         """Σ ρ ‖W‖² / (2D): what the weight decay multiplies in J."""
         return self.steps @ jnp.sum(self.weights**2, axis=(1, 2)) / (2 * self.depth)
+
+
+Network = LeakyResNet | FiniteLeakyResNet
+
+
+def weight_path(network: Network) -> WeightPath:
+    """W(p); for a finite network, each layer's matrix over its step."""
+    if isinstance(network, LeakyResNet):
+        return network.weights
+    return WeightPath(network.lengths, network.weights[:, None])

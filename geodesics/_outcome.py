@@ -50,7 +50,7 @@ ADVICE = {
     ),
     Reason.NON_FINITE: (
         "No path with a finite objective was found. Check that the activation is finite "
-        "everywhere, and scale the data to order one."
+        "everywhere, and scale the data to order one. With optax, lower the learning rate."
     ),
 }
 

@@ -147,9 +147,12 @@ class Problem(eqx.Module):
         """B_1 = −∇C(A_1)/λ."""
         return -jax.grad(self.cost)(A) / self.weight_decay
 
+    def penalty(self, squared_norm: Float[Array, ""]) -> Float[Array, ""]:
+        return self.weight_decay / (2 * self.depth) * squared_norm
+
     def objective(self, A: Float[Array, "w n"], squared_norm: Float[Array, ""]) -> Float[Array, ""]:
         """J, from A_1 and ∫‖W‖² dp."""
-        return self.cost(A) + self.weight_decay / (2 * self.depth) * squared_norm
+        return self.cost(A) + self.penalty(squared_norm)
 
     def constant_cost(self) -> Float[Array, ""]:
         """C of the best prediction that ignores the inputs."""

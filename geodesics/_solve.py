@@ -14,19 +14,22 @@ from geodesics import _checks as checks
 from geodesics._boundary import BoundaryMethod
 from geodesics._derivative import with_derivatives
 from geodesics._direct.method import Direct
-from geodesics._direct.state import Search
 from geodesics._geodesic import Geodesic
 from geodesics._host import drive
-from geodesics._models import LeakyResNet
+from geodesics._layers import Layers
+from geodesics._method import Method, State
+from geodesics._models import Network, weight_path
 from geodesics._outcome import ADVICE, Reason, SolveError
 from geodesics._problem import Problem
+
+Choice = Direct | Layers | BoundaryMethod
 
 
 def solve(
     problem: Problem,
     *,
-    method: Direct | BoundaryMethod | None = None,
-    init: Geodesic | LeakyResNet | None = None,
+    method: Choice | None = None,
+    init: Geodesic | Network | None = None,
     tol: float | None = None,
     key: PRNGKeyArray | None = None,
     max_seconds: float | None = None,
@@ -39,8 +42,10 @@ def solve(
     best path so far, and a second Ctrl-C raises as usual.
 
     Args:
-        method: by default `Direct()`. `Collocation()` and `MultipleShooting()` refine its result.
-        init: a geodesic or a continuous model of the same width to start from, at any depth.
+        method: by default `Direct()`. `Collocation()` and `MultipleShooting()` refine its result,
+            and `Layers(L)` gives a finite network.
+        init: a geodesic or a model, continuous or finite, to start from. It must have the same
+            width, and may have any depth.
         tol: what the certificate must meet; by default 1e-6 in float64 and 1e-2 in float32.
         key: for the random starts. The default is fixed, so that a solve can be repeated.
         max_seconds: when to end the search; the certificate then takes a few seconds more.
@@ -50,7 +55,7 @@ def solve(
     if not isinstance(problem, Problem):
         raise TypeError(f"solve takes a Problem(inputs, targets), not {type(problem).__name__}.")
     method = Direct() if method is None else method
-    if isinstance(method, BoundaryMethod):
+    if isinstance(method, BoundaryMethod | Layers):
         method.check(problem)
     elif not isinstance(method, Direct):
         raise TypeError(f"method must be a method such as Direct(), not {method!r}.")
@@ -72,22 +77,25 @@ def solve(
             geodesic = eqx.error_if(geodesic, failed, f"The solve failed. {ADVICE[reason]}")
         return geodesic
 
-    direct, first_tol, refine = _chain(method, problem, tol)
-    checks.fits_in_memory(direct.memory(problem), problem.inputs)
-    begin = partial(direct.init, problem, start, first_tol, key)
-    geodesic = drive(direct, begin, max_seconds, progress, refine)
+    search, first_tol, refine = _chain(method, problem, tol)
+    checks.fits_in_memory(search.memory(problem), problem.inputs)
+    begin = partial(search.init, problem, start, first_tol, key)
+    geodesic = drive(search, begin, max_seconds, progress, refine)
     if throw and geodesic.outcome.failed:
         raise SolveError(f"The solve failed. {geodesic.outcome.advice}")
     return geodesic
 
 
-def _start(init: Geodesic | LeakyResNet | None, problem: Problem) -> LeakyResNet | None:
+def _start(init: Geodesic | Network | None, problem: Problem) -> Network | None:
     if init is None:
         return None
     model = init.model if isinstance(init, Geodesic) else init
-    if not isinstance(model, LeakyResNet):
-        raise TypeError(f"init must be a Geodesic or a LeakyResNet, not {type(init).__name__}.")
-    given, needed = model.weights.coefficients.shape[2:], (problem.width, problem.columns)
+    if not isinstance(model, Network):
+        raise TypeError(
+            f"init must be a Geodesic, a LeakyResNet or a FiniteLeakyResNet, not "
+            f"{type(init).__name__}."
+        )
+    given, needed = weight_path(model).coefficients.shape[2:], (problem.width, problem.columns)
     if given != needed:
         raise ValueError(
             f"init has weights of shape {given}, but this problem's are {needed}. "
@@ -98,29 +106,31 @@ def _start(init: Geodesic | LeakyResNet | None, problem: Problem) -> LeakyResNet
 
 
 def _chain(
-    method: Direct | BoundaryMethod, problem: Problem, tol: float
-) -> tuple[Direct, float, Callable[[Geodesic], Geodesic] | None]:
+    method: Choice, problem: Problem, tol: float
+) -> tuple[Method, float, Callable[[Geodesic], Geodesic] | None]:
     """The search, its tolerance, and what follows it."""
     if isinstance(method, Direct):
         return method, tol, None
+    if isinstance(method, Layers):
+        return method.search, tol, None
     return method.direct, method.start_tolerance(problem, tol), partial(method.refine, tol=tol)
 
 
 def _compiled(
     problem: Problem,
-    method: Direct | BoundaryMethod,
-    start: LeakyResNet | None,
+    method: Choice,
+    start: Network | None,
     tol: float,
     key: PRNGKeyArray,
 ) -> Geodesic:
-    direct, first_tol, refine = _chain(method, problem, tol)
-    geodesic = _search(direct, direct.init(problem, start, first_tol, key))
+    search, first_tol, refine = _chain(method, problem, tol)
+    geodesic = _search(search, search.init(problem, start, first_tol, key))
     return refine(geodesic) if refine else geodesic
 
 
 @kernel
-def _search(method: Direct, search: Search) -> Geodesic:
-    def advance(search: Search) -> Search:
+def _search(method: Method[State], search: State) -> Geodesic:
+    def advance(search: State) -> State:
         return method.advance(search, 50)
 
     return method.finish(lax.while_loop(lambda search: ~method.done(search), advance, search))

@@ -86,6 +86,8 @@ def _dataset(geodesic: Geodesic) -> xr.Dataset:
     }
     if isinstance(activation, Softplus):
         attributes["sharpness"] = activation.sharpness
+    if geodesic.finite:
+        attributes["layers"] = len(geodesic.weights.lengths)
     if geodesic.encoding is not None:
         attributes["table_encoding"] = geodesic.encoding.to_json()
     variables = {
@@ -159,8 +161,9 @@ def load(path: str | PathLike[str], activation: str | Activation | None = None) 
     arrays = {name: jnp.asarray(dataset[name].values) for name in _VARIABLES}
     attributes, width = dataset.attrs, dataset.sizes["neuron"]
 
-    def build(kind: type, prefix: str = "") -> Any:
-        return kind(*(arrays[prefix + field.name] for field in dataclasses.fields(kind)))
+    def build(kind: type, prefix: str = "", **given: Any) -> Any:
+        names = [field.name for field in dataclasses.fields(kind) if field.name not in given]
+        return kind(**{name: arrays[prefix + name] for name in names}, **given)
 
     problem = Problem(
         *(arrays[name] for name in ("inputs", "targets", "depth", "weight_decay")),
@@ -177,7 +180,7 @@ def load(path: str | PathLike[str], activation: str | Activation | None = None) 
         weights=build(WeightPath),
         objective=arrays["objective"],
         hamiltonian=arrays["hamiltonian"],
-        certificate=build(Certificate),
+        certificate=build(Certificate, finite="layers" in attributes),
         outcome=Outcome(jnp.int32(reasons[attributes["reason"]])),
         collapsed=jnp.bool(attributes["collapsed"]),
         history=build(History, "history_"),

@@ -44,11 +44,13 @@ def _rank_estimate(geodesic: "Geodesic") -> str:
     mean = scale * float(geodesic.hamiltonian)
     if certificate.worst <= certificate.tol:
         return f"{mean:.{_digits(certificate.tol)}f}"
-    if not np.maximum(certificate.drift, certificate.stationarity) <= _WIDEST_RANGE:
+    if not certificate.worst <= _WIDEST_RANGE:
         return "not resolved"
     # H is constant on a geodesic, so a path's own H is no better than its spread or its residual.
     margin = float(certificate.stationarity) * max(abs(mean), 1)
-    ends = [*(scale * np.asarray(certificate.hamiltonian_range)), mean - margin, mean + margin]
+    ends = [mean - margin, mean + margin]
+    if not geodesic.finite:
+        ends += list(scale * np.asarray(certificate.hamiltonian_range))
     digits = _digits(max(ends) - min(ends)) + 1
     return f"between {min(ends):.{digits}f} and {max(ends):.{digits}f}"
 
@@ -73,12 +75,16 @@ def summary(geodesic: "Geodesic") -> str:
         ),
         "depth, decay": f"D = {problem.depth:.6g}, λ = {problem.weight_decay:.6g}",
     }
+    if geodesic.finite:
+        steps = float(problem.depth) * np.asarray(geodesic.weights.lengths)
+        steps /= float(np.sum(geodesic.weights.lengths))
+        rows["layers"] = f"{len(steps)}, with ρD from {steps.min():.3g} to {steps.max():.3g}"
     if not outcome.failed:
         rows |= {
             "objective J": f"{geodesic.objective:.{9 if problem.dtype == np.float64 else 5}g}",
             "−2H/D": _rank_estimate(geodesic),
             "stationarity": f"{certificate.stationarity:.1e}",
-            "drift": f"{certificate.drift:.1e}",
+            "drift": f"{certificate.drift:.1e}{' (only reported)' if geodesic.finite else ''}",
             "objective error": f"{certificate.objective_error:.1e}",
             "tolerance": f"{certificate.tol:.1e}",
         }

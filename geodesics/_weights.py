@@ -40,6 +40,13 @@ def near_identity(
     return jnp.eye(*shape, dtype=dtype) + noise / width**0.5 * jax.random.normal(key, shape, dtype)
 
 
+def layers_near_identity(
+    layers: int, width: int, bias: bool, key: PRNGKeyArray, dtype: DTypeLike
+) -> Float[Array, "layers w columns"]:
+    keys = jax.random.split(key, layers)
+    return jax.vmap(lambda key: near_identity(width, bias, 0.1, key, dtype))(keys)
+
+
 class WeightPath(eqx.Module):
     """W(p) on [0, 1]: a polynomial on each interval of a mesh, with jumps at the nodes.
 

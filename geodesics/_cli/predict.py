@@ -14,7 +14,7 @@ from rich.progress import track
 from geodesics._cli.output import check_destination, note
 from geodesics._files import write_atomically
 from geodesics._geodesic import Geodesic
-from geodesics._models import LeakyResNet
+from geodesics._models import Network, weight_path
 from geodesics._storage import load
 from geodesics._tables.encoding import Column, Encoding
 from geodesics._tables.read import read_table
@@ -26,12 +26,14 @@ _BATCH = 512
 
 
 def apply_model(
-    model: LeakyResNet, inputs: Float[np.ndarray, "n d_in"]
+    model: Network, inputs: Float[np.ndarray, "n d_in"]
 ) -> Float[np.ndarray, "n d_out"]:
     size, console = min(_BATCH, len(inputs)), Console(stderr=True)
     # Equal batches compile once.
     padded = np.pad(inputs, ((0, -len(inputs) % size), (0, 0)), mode="edge")
-    batches = padded.astype(model.weights.coefficients.dtype).reshape(-1, size, inputs.shape[1])
+    batches = padded.astype(weight_path(model).coefficients.dtype).reshape(
+        -1, size, inputs.shape[1]
+    )
     shown = track(
         batches, "predicting", console=console, transient=True, disable=not console.is_terminal
     )

@@ -8,18 +8,21 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
 
-from bvpax.control import select
+from bvpax.control import replace, select
 from geodesics._activations import ReLU
-from geodesics._direct.discrete import Path
+from geodesics._direct.discrete import Passes, Path
 from geodesics._direct.moves import constant_start
 from geodesics._direct.plan import Level
+from geodesics._direct.schemes import Euler, RungeKutta4
 from geodesics._direct.stage import Setting
 from geodesics._direct.state import Attempt, Search, choose
-from geodesics._models import LeakyResNet
+from geodesics._direct.transfer import following, on_polygon, relayered
+from geodesics._models import FiniteLeakyResNet, Network, weight_path
 from geodesics._problem import Problem
 
 _DEPTH_RATIO = 1.35  # from one stage to the next
 _DECAY_RATIO = 4.0
+_ADAPTATIONS = 3  # the fewest stages for adaptive steps, which move only between stages
 # ReLU's smoothing, relative to the data's scale, at the first and last stage of a continuation.
 _FIRST_SMOOTHING, _LAST_SMOOTHING = 0.1, 0.03
 
@@ -60,13 +63,15 @@ def final_setting(problem: Problem) -> Setting:
     return Setting(problem.depth, problem.weight_decay, smoothing)
 
 
-def attempt_from(problem: Problem, number: Array, start: Setting) -> Attempt:
+def attempt_from(problem: Problem, level: Level, number: Array, start: Setting) -> Attempt:
     end = final_setting(problem)
     stages = jnp.maximum(
         jnp.abs(jnp.log(end.depth / start.depth)) / math.log(_DEPTH_RATIO),
         jnp.abs(jnp.log(end.weight_decay / start.weight_decay)) / math.log(_DECAY_RATIO),
     )
     stages = jnp.maximum(jnp.ceil(stages), start.smoothing > end.smoothing)
+    if level.steps and level.steps.adaptive:
+        stages = jnp.maximum(stages, _ADAPTATIONS)
     return Attempt(number, start, stages.astype(jnp.int32), jnp.int32(0))
 
 
@@ -93,19 +98,39 @@ def fresh_start(
     )
     start, gain = select(zero, end, start), (~zero).astype(problem.dtype)
     key = jax.random.fold_in(key, fresh)
-    return start, constant_start(
-        start.apply(problem), level.scheme, level.capacity, gain, noise, key
-    )
+    return start, constant_start(start.apply(problem), level, gain, noise, key)
 
 
-def warm_start(problem: Problem, level: Level, model: LeakyResNet) -> tuple[Setting, Path]:
-    """A model's weights, at the model's depth."""
+def passes_of(problem: Problem, model: Network, capacity: int) -> Passes:
+    """The problem's inputs on their way through a model, at the model's depth."""
+    problem = replace(problem, depth=jnp.asarray(model.depth, problem.dtype))
+    weights = jax.tree.map(lambda array: array.astype(problem.dtype), weight_path(model))
+    path = Path.from_weights(weights, problem.depth)
+    if isinstance(model, FiniteLeakyResNet):
+        return Passes(problem, Euler(), path)
+    level = Level(RungeKutta4(), 2 * (path.mesh.capacity + capacity), 0)
+    return Passes(problem, level.scheme, for_level(path, level, 2 * problem.depth))
+
+
+def warm_start(problem: Problem, level: Level, model: Network) -> tuple[Setting, Path]:
+    """A model's path, at the model's depth."""
     start = final_setting(problem)._replace(depth=jnp.asarray(model.depth, problem.dtype))
-    weights = jax.tree.map(lambda array: array.astype(problem.dtype), model.weights)
-    return start, for_level(Path.from_weights(weights, start.depth), level, start.depth)
+    if level.steps:
+        passes = passes_of(problem, model, level.capacity)
+        return start, relayered(passes, level.steps, start.depth)
+    weights = jax.tree.map(lambda array: array.astype(problem.dtype), weight_path(model))
+    path = for_level(Path.from_weights(weights, start.depth), level, start.depth)
+    if isinstance(model, FiniteLeakyResNet):
+        passes = passes_of(problem, model, level.capacity)
+        waypoints = on_polygon(passes.path.mesh, passes.nodes, path.mesh.nodes[1:])
+        path = following(passes.problem, level.scheme, path, waypoints)
+    return start, path
 
 
 def for_level(path: Path, level: Level, depth: Array) -> Path:
+    """The same weights in the level's shapes. A finite network has them already."""
+    if level.steps:
+        return path
     wanted = jnp.maximum(depth * path.mesh.lengths / level.scheme.longest_step, 1)
     return path.onto(path.mesh.equidistribute(wanted, level.capacity), level.scheme.degree)
 

@@ -24,7 +24,10 @@ def per_interval(values: Float[Array, " capacity"]) -> Float[Array, "capacity 1 
 
 
 class Path(eqx.Module):
-    """A mesh and the variables on it, which are zero on the unused intervals."""
+    """A mesh and the variables on it, which are zero on the unused intervals.
+
+    Degree 0 is kept for finite networks, with a layer on each interval.
+    """
 
     mesh: Mesh
     variables: Variables
@@ -103,9 +106,15 @@ class Passes(eqx.Module):
         squared_norm = self.problem.depth**2 * jnp.sum(self.path.variables**2)
         return self.problem.objective(self.final, squared_norm)
 
+    @property
+    def nodes(self) -> Float[Array, "capacity+1 w n"]:
+        """A at every node of the mesh."""
+        return self.state(jnp.arange(self.path.mesh.capacity + 1))
+
     def state(self, node: Array) -> State:
         """A at a node of the mesh, the last included."""
-        return jnp.where(node < self.path.mesh.count, self.states[node], self.final)
+        inside = (node < self.path.mesh.count)[..., None, None]
+        return jnp.where(inside, self.states[node], self.final)
 
     def backward(self, final: State) -> tuple[Nodes, Variables]:
         """B at each interval's left end, and the variables of B σ(A)ᵀ."""

@@ -14,6 +14,7 @@ from geodesics._direct.moves import deepened, pruned
 from geodesics._direct.refinement import MeshErrors, demand
 from geodesics._direct.stage import Setting, Stage
 from geodesics._direct.state import Agenda, Attempt, Candidate, Phase, Progress, Search, choose
+from geodesics._direct.transfer import relayered
 from geodesics._outcome import Reason
 
 # Gradients to reach: on the way, when comparing attempts, and before polishing.
@@ -36,7 +37,9 @@ def begin(search: Search, setting: Setting, path: Path) -> Stage:
     """The stage that `search.attempt` or the settling calls for."""
     level, attempt = search.plan.coarse, search.attempt
     settling, refining = search.phase == Phase.SETTLE, attempt.stage > attempt.last
-    target = jnp.where(settling, _SETTLED, jnp.where(refining, _COMPARABLE, _ROUGH))
+    # No polish follows for a finite network, so settling has to reach the certificate.
+    settled = search.goal if level.steps else _SETTLED
+    target = jnp.where(settling, settled, jnp.where(refining, _COMPARABLE, _ROUGH))
     work = jnp.where(settling, search.budget - search.work, search.budget / (2 * attempt.last + 8))
     # A smooth problem no longer changes, so long stages keep the optimiser's memory.
     long = (settling | refining) & (not isinstance(search.problem.activation, ReLU))
@@ -51,7 +54,12 @@ def _review(search: Search) -> Search:
     candidate = search.judged(stage, halved, errors)
     settling = search.phase == Phase.SETTLE
     arrived = attempt.stage >= attempt.last
-    better = arrived & jnp.where(settling, candidate.succeeds(old), candidate.score < old.score)
+    succeeds = candidate.succeeds(old)
+    if (
+        search.plan.coarse.steps
+    ):  # new steps may raise J, and are still the ones that were asked for
+        succeeds |= stage.converged
+    better = arrived & jnp.where(settling, succeeds, candidate.score < old.score)
     unpruned = better & (candidate.rank != old.rank)
     search = replace(
         search.after_stage(stage, search.plan.coarse),
@@ -94,19 +102,28 @@ def _continued(search: Search, halved: Passes, errors: MeshErrors, candidate: Ca
     sharper = stage.setting._replace(smoothing=_SHARPENING * stage.setting.smoothing)
     setting = select(settling, sharper, attempts.setting_of(problem, attempt))
 
-    path = deepened(stage.path, halved, setting.depth)
-    # There is no use in a mesh that is much more accurate than the optimiser.
-    gradient = jnp.nan_to_num(stage.gradient)
-    tol = jnp.clip(0.1 * gradient, jnp.where(arrived, 0.003, 0.03), 0.1)
-    weights_tol = jnp.maximum(tol, 0.05 * gradient)
-    wanted = demand(errors, path.mesh, stage.scheme, setting.depth, weights_tol, 0.3 * tol)
-    remeshed = path.onto(path.mesh.equidistribute(wanted, path.mesh.capacity), path.degree)
-    # A new mesh moves the minimum, so one that is nearly right is kept.
-    path = select(arrived & (jnp.max(wanted) < 1.25), path, remeshed)
+    if steps := search.plan.coarse.steps:
+        path = relayered(halved, steps, setting.depth)
+    else:
+        path = _remeshed(stage, halved, errors, setting.depth, arrived)
 
     unchanged = search.phase, search.reason, search.progress
     phase, reason, progress = select(settling, _settled(search, candidate), unchanged)
     return _Next(setting, path, phase, reason, attempt, search.agenda, progress)
+
+
+def _remeshed(
+    stage: Stage, halved: Passes, errors: MeshErrors, depth: Array, arrived: Array
+) -> Path:
+    path = deepened(halved.problem, stage.path, halved.states[1::2], depth)
+    # There is no use in a mesh that is much more accurate than the optimiser.
+    gradient = jnp.nan_to_num(stage.gradient)
+    tol = jnp.clip(0.1 * gradient, jnp.where(arrived, 0.003, 0.03), 0.1)
+    weights_tol = jnp.maximum(tol, 0.05 * gradient)
+    wanted = demand(errors, path.mesh, stage.scheme, depth, weights_tol, 0.3 * tol)
+    remeshed = path.onto(path.mesh.equidistribute(wanted, path.mesh.capacity), path.degree)
+    # A new mesh moves the minimum, so one that is nearly right is kept.
+    return select(arrived & (jnp.max(wanted) < 1.25), path, remeshed)
 
 
 def _settled(search: Search, candidate: Candidate) -> tuple[Array, Array, Progress]:
@@ -120,7 +137,8 @@ def _settled(search: Search, candidate: Candidate) -> tuple[Array, Array, Progre
     else:
         progress = search.progress.after(candidate.score, stage.gradient, search.resolution)
         over = stage.converged | stage.descent.stuck | (progress.idle >= 2)
-        reason = choose((over & ~search.exhausted, Reason.STALLED), otherwise=Reason.BUDGET)
+        stalled = replace(search, progress=progress).stall_reason
+        reason = choose((over & ~search.exhausted, stalled), otherwise=Reason.BUDGET)
     phase = choose(
         (search.exhausted, Phase.CERTIFY),
         (over, Phase.PROMOTE if search.plan.fine else Phase.CERTIFY),
@@ -141,7 +159,7 @@ def _restarted(search: Search) -> _Next:
         path=select(settle, best, select(prune, pruned(best, search.best.rank), path)),
         phase=choose((settle, Phase.SETTLE), otherwise=Phase.EXPLORE),
         reason=search.reason,
-        attempt=attempts.attempt_from(problem, search.attempt.number + 1, start),
+        attempt=attempts.attempt_from(problem, level, search.attempt.number + 1, start),
         agenda=agenda._replace(
             fresh=agenda.fresh + fresh, pruned=agenda.pruned | prune, zeroed=agenda.zeroed | zero
         ),

@@ -8,7 +8,7 @@ from jaxtyping import Array
 from bvpax.control import replace
 from geodesics._activations import smoothed
 from geodesics._direct.discrete import Passes, Path, Variables
-from geodesics._direct.schemes import Gauss
+from geodesics._direct.schemes import Euler, Gauss, Scheme
 from geodesics._problem import Problem
 from geodesics._weights import WeightPath
 
@@ -17,13 +17,13 @@ _SWEEPS = 30
 _LEAST_DEGREE = 3
 
 
-def differentiable_scheme(degree: int) -> Gauss:
-    return Gauss(max(degree, _LEAST_DEGREE), sweeps=_SWEEPS)
+def differentiable_scheme(degree: int) -> Scheme:
+    return Gauss(degree, sweeps=_SWEEPS) if degree else Euler()
 
 
-def path_of(weights: WeightPath, depth: Array) -> Path:
+def path_of(weights: WeightPath, depth: Array, finite: bool) -> Path:
     path = Path.from_weights(weights, depth)
-    return path.resized(path.mesh.capacity, max(path.degree, _LEAST_DEGREE))
+    return path if finite else path.resized(path.mesh.capacity, max(path.degree, _LEAST_DEGREE))
 
 
 def passes_along(problem: Problem, smoothing: Array, path: Path, reversible: bool) -> Passes:

@@ -1,5 +1,6 @@
 """The direct method as three pure functions: `init`, `advance` and `finish`."""
 
+import abc
 import dataclasses
 import math
 from collections.abc import Callable
@@ -9,7 +10,6 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
-from bvpax import Mesh
 from bvpax.control import replace, select, when
 from bvpax.kernels import kernel
 from geodesics._certificate import Verified
@@ -17,13 +17,14 @@ from geodesics._collapse import live_directions
 from geodesics._direct import attempts, explore, polish, saddles
 from geodesics._direct.attempts import Move
 from geodesics._direct.discrete import Path
-from geodesics._direct.moves import pruned
+from geodesics._direct.moves import first_mesh, pruned
 from geodesics._direct.plan import Level, Plan
 from geodesics._direct.stage import Stage
 from geodesics._direct.state import Agenda, Candidate, Phase, Progress, Search, choose
 from geodesics._geodesic import Geodesic, assemble
 from geodesics._history import History
-from geodesics._models import LeakyResNet
+from geodesics._method import Method
+from geodesics._models import Network
 from geodesics._outcome import Reason
 from geodesics._problem import Problem
 from geodesics._weights import WeightPath
@@ -40,47 +41,36 @@ _certify = kernel(polish.certify)
 _inspect = kernel(saddles.inspect)
 
 
-class Direct(eqx.Module):
-    """Minimise J over piecewise polynomial weights, by preconditioned L-BFGS.
+class Minimiser(Method[Search]):
+    """The search, for any plan."""
 
-    Attributes:
-        effort: scales the budget of work, which at 1 is about a minute on a laptop. Small problems
-            end long before. The budget counts operations, not time, so results are reproducible.
-        restarts: how many starts follow the first. By default, as many as are cheap, up to 23, and
-            none after `init`. A few more are always made before a collapsed result is accepted.
-        intervals: the mesh's capacity. By default it suits the depth, and grows if need be; where
-            the depth is traced it is 64, which serves depths up to about 40.
-    """
-
-    effort: float = eqx.field(static=True, default=1.0)
-    restarts: int | None = eqx.field(static=True, default=None)
-    intervals: int | None = eqx.field(static=True, default=None)
+    effort: eqx.AbstractVar[float]
+    restarts: eqx.AbstractVar[int | None]
 
     def __check_init__(self) -> None:
         if not 0 < self.effort < math.inf:
             raise ValueError(f"effort must be positive and finite, not {self.effort}.")
         if self.restarts is not None and self.restarts < 0:
             raise ValueError(f"restarts must be 0 or more, not {self.restarts}.")
-        if self.intervals is not None and self.intervals < 1:
-            raise ValueError(f"intervals must be 1 or more, not {self.intervals}.")
+
+    @abc.abstractmethod
+    def plan(self, problem: Problem, warm: bool) -> Plan: ...
 
     def memory(self, problem: Problem) -> int:
-        """An estimate of the bytes that a solve needs."""
-        return Plan.choose(problem, self.intervals).bytes(problem)
+        return self.plan(problem, False).bytes(problem)
 
     def init(
-        self, problem: Problem, start: LeakyResNet | None, tol: float, key: PRNGKeyArray
+        self, problem: Problem, start: Network | None, tol: float, key: PRNGKeyArray
     ) -> Search:
         starts = _MOST_STARTS if start is None else 1
         cheap_work = self.effort * _CHEAP_WORK
         if self.restarts is not None:
             starts, cheap_work = self.restarts + 1, math.inf
         values = (tol, self.effort * _BUDGET, cheap_work)
-        plan = Plan.choose(problem, self.intervals, warm=start is not None)
+        plan = self.plan(problem, warm=start is not None)
         return _init(plan, problem, start, key, jnp.int32(starts), jnp.array(values, problem.dtype))
 
     def advance(self, search: Search, evaluations: ArrayLike) -> Search:
-        """At most about so many evaluations further; fewer when a stage ends."""
         n = jnp.asarray(evaluations, jnp.int32)
         search = when(search.phase <= Phase.SETTLE, lambda s: _explore(s, n), search)
         if search.plan.fine:
@@ -90,7 +80,6 @@ class Direct(eqx.Module):
         return when(search.phase == Phase.INSPECT, _inspect, search) if search.plan.warm else search
 
     def finish(self, search: Search) -> Geodesic:
-        """The result of a search that is `done`."""
         return _finish(search)
 
     def done(self, search: Search) -> Array:
@@ -111,7 +100,6 @@ class Direct(eqx.Module):
         return [partial(_lone, search, path, jnp.int32(move), jnp.int32(k)) for move, k in moves]
 
     def evaluations(self, search: Search) -> int:
-        """So far, those of the stage in progress included."""
         return int(search.evaluations) + int(_running(search)[0].descent.evaluations)
 
     def evaluation_work(self, search: Search) -> float:
@@ -119,7 +107,6 @@ class Direct(eqx.Module):
         return level.work(search.problem, float(stage.mesh.count))
 
     def status(self, search: Search) -> tuple[str, float]:
-        """A line for the progress bar, and the share of the search that is over."""
         stage, phase = _running(search)[0], Phase(int(search.phase))
         doing = {Phase.EXPLORE: f"start {int(search.attempt.number) + 1}", Phase.SETTLE: "settling"}
         text = f"{doing.get(phase, 'polishing')}: D = {float(stage.setting.depth):.3g}"
@@ -129,8 +116,6 @@ class Direct(eqx.Module):
         return text, min(max(work / float(search.budget), phase / Phase.DONE), 1)
 
     def stopped(self, search: Search, reason: Reason) -> Search:
-        """A search that a few more calls of `advance` will end, with the best path so far."""
-
         def ended(stage: Stage | None) -> Stage | None:
             return stage and replace(stage, limit=jnp.int32(0))
 
@@ -143,8 +128,37 @@ class Direct(eqx.Module):
             fine=ended(search.fine),
         )
 
+    def paced(self, search: Search, work: float) -> Search:
+        # With shorter stages, continuation reaches the problem's depth in time.
+        budget = min(self.effort * _BUDGET, float(search.work) + work)
+        return replace(search, budget=jnp.asarray(budget, search.problem.dtype))
+
+
+class Direct(Minimiser):
+    """Minimise J over piecewise polynomial weights, by preconditioned L-BFGS.
+
+    Attributes:
+        effort: scales the budget of work, which at 1 is about a minute on a laptop. Small problems
+            end long before. The budget counts operations, not time, so results are reproducible.
+        restarts: how many starts follow the first. By default, as many as are cheap, up to 23, and
+            none after `init`. A few more are always made before a collapsed result is accepted.
+        intervals: the mesh's capacity. By default it suits the depth, and grows if need be; where
+            the depth is traced it is 64, which serves depths up to about 40.
+    """
+
+    effort: float = eqx.field(static=True, default=1.0)
+    restarts: int | None = eqx.field(static=True, default=None)
+    intervals: int | None = eqx.field(static=True, default=None)
+
+    def __check_init__(self) -> None:
+        if self.intervals is not None and self.intervals < 1:
+            raise ValueError(f"intervals must be 1 or more, not {self.intervals}.")
+
+    def plan(self, problem: Problem, warm: bool) -> Plan:
+        return Plan.choose(problem, self.intervals, warm)
+
     def enlarged(self, search: Search) -> Search:
-        """A finished search, reopened with twice the room if its mesh was full."""
+        """With twice the room, if the mesh was full."""
         fine = search.plan.fine
         if (
             search.reason != Reason.MESH_FULL
@@ -172,7 +186,8 @@ def _running(search: Search) -> tuple[Stage, Level]:
 
 def _with_blanks(search: Search) -> Search:
     """With arrays of the right shapes where the polish and the certificate will write."""
-    verified = Verified.blank(search.problem, search.plan.last.capacity)
+    level = search.plan.last
+    verified = Verified.blank(search.problem, level.capacity, finite=level.steps is not None)
     fine = polish.begin(search, search.best.path, search.goal) if search.plan.fine else None
     return replace(search, verified=verified, fine=fine)
 
@@ -180,9 +195,10 @@ def _with_blanks(search: Search) -> Search:
 def _no_weights(problem: Problem, plan: Plan) -> Candidate:
     """W = 0, which is a network before any search, and the one that every attempt must beat."""
     level = plan.last
-    mesh = Mesh.uniform(jnp.ceil(problem.depth), level.capacity, problem.dtype)
+    mesh = first_mesh(level, problem.depth * level.scheme.longest_step)
     shape = (level.capacity, level.scheme.degree + 1, problem.width, problem.columns)
-    objective = problem.cost(jnp.exp(-problem.depth) * problem.initial_state())
+    leak = jnp.prod(1 - problem.depth * mesh.lengths) if level.steps else jnp.exp(-problem.depth)
+    objective = problem.cost(leak * problem.initial_state())
     return Candidate(
         path=Path(mesh, jnp.zeros(shape, problem.dtype)),
         score=objective,
@@ -199,7 +215,7 @@ def _no_weights(problem: Problem, plan: Plan) -> Candidate:
 def _init(
     plan: Plan,
     problem: Problem,
-    start: LeakyResNet | None,
+    start: Network | None,
     key: PRNGKeyArray,
     starts: Array,
     values: Array,
@@ -220,7 +236,7 @@ def _init(
         stopping=no,
         coarse=None,  # pyright: ignore[reportArgumentType]
         fine=None,
-        attempt=attempts.attempt_from(problem, zero, setting),
+        attempt=attempts.attempt_from(problem, plan.coarse, zero, setting),
         agenda=Agenda(zero + 1, starts, cheap_work, pruned=no, zeroed=no, escapes=zero, lone=no),
         progress=Progress.none(tol),
         goal=polish.FIRST_GOAL * tol,
@@ -241,7 +257,7 @@ def _lone(search: Search, best: Path, move: Array, number: Array) -> Search:
     setting, path = attempts.fresh_start(problem, level, number, move != Move.FRESH, search.key)
     search = replace(
         search,
-        attempt=attempts.attempt_from(problem, search.attempt.number, setting),
+        attempt=attempts.attempt_from(problem, level, search.attempt.number, setting),
         agenda=search.agenda._replace(lone=jnp.bool(True)),
         best=search.best._replace(score=jnp.full_like(search.tol, jnp.inf)),
     )

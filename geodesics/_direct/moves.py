@@ -5,15 +5,25 @@ import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
 from bvpax import Mesh
-from geodesics._direct.discrete import Passes, Path, per_interval
-from geodesics._direct.schemes import Scheme
+from geodesics._direct.discrete import Nodes, Path, per_interval
+from geodesics._direct.plan import Level
 from geodesics._dynamics import features, velocity
 from geodesics._problem import Problem
 from geodesics._weights import WeightPath, near_identity
 
 
+def first_mesh(level: Level, duration: Array) -> Mesh:
+    """For a path of which nothing is known yet, except that its ends will be fast."""
+    if level.steps:
+        return level.steps.first(duration.dtype)
+    count = jnp.ceil(duration / level.scheme.longest_step) + 5
+    even = Mesh.uniform(count, level.capacity, duration.dtype)
+    towards_ends = (1 - jnp.cos(jnp.pi * even.nodes)) / 2
+    return Mesh(jnp.where(even.nodes < 1, (even.nodes + towards_ends) / 2, 1), even.count)
+
+
 def constant_start(
-    problem: Problem, scheme: Scheme, capacity: int, gain: Array, noise: Array, key: PRNGKeyArray
+    problem: Problem, level: Level, gain: Array, noise: Array, key: PRNGKeyArray
 ) -> Path:
     """Constant weights that carry the inputs to the end, at about the targets' scale.
 
@@ -38,20 +48,21 @@ def constant_start(
         )
     U *= gain
 
-    count = jnp.ceil(problem.depth * (1 + growth) / scheme.longest_step) + 5
-    even = Mesh.uniform(count, capacity, dtype)
-    towards_ends = (1 - jnp.cos(jnp.pi * even.nodes)) / 2
-    mesh = Mesh(jnp.where(even.nodes < 1, (even.nodes + towards_ends) / 2, 1), even.count)
-    return Path.from_coefficients(mesh, WeightPath.constant(U, mesh, scheme.degree).coefficients)
+    mesh = first_mesh(level, problem.depth * (1 + growth))
+    weights = WeightPath.constant(U, mesh, level.scheme.degree)
+    return Path.from_coefficients(mesh, weights.coefficients)
 
 
-def deepened(path: Path, halved: Passes, depth: Array) -> Path:
-    """Weights that trace the same path at another depth, with the extra time where it is slow."""
-    problem, mesh, coefficients = halved.problem, path.mesh, path.coefficients
+def deepened(problem: Problem, path: Path, states: Nodes, depth: Array) -> Path:
+    """Weights that trace the same path at another depth, with the extra time where it is slow.
+
+    `states` holds, for each interval, the A on which its mean weights act.
+    """
+    mesh, coefficients = path.mesh, path.coefficients
 
     def refit(i: Array) -> tuple[Array, Array]:
         """The ridge regression of the velocity on the features, and the relative speed."""
-        A = halved.states[2 * i + 1]
+        A = states[i]
         moving = velocity(A, coefficients[i, 0], 1, problem.activation)
         fit = problem.ridge_fit(features(A, problem.activation, problem.bias), moving)
         return fit, jnp.linalg.norm(moving) / jnp.linalg.norm(A)

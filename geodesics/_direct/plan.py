@@ -10,8 +10,9 @@ from jaxtyping import Array
 from bvpax.control import is_traced
 from geodesics._activations import ReLU
 from geodesics._direct.discrete import Path
-from geodesics._direct.schemes import Gauss, RungeKutta4, Scheme
+from geodesics._direct.schemes import Euler, Gauss, RungeKutta4, Scheme
 from geodesics._problem import Problem
+from geodesics._steps import Steps
 
 _Count = TypeVar("_Count", float, Array)
 
@@ -26,6 +27,11 @@ class Level:
     scheme: Scheme
     capacity: int
     matrix_size: int
+    steps: Steps | None = None  # of a finite network. Otherwise the mesh follows its own error.
+
+    @classmethod
+    def of_layers(cls, problem: Problem, steps: Steps) -> "Level":
+        return cls(Euler(), steps.layers, problem.width * problem.columns, steps)
 
     @property
     def size(self) -> int:
@@ -34,7 +40,9 @@ class Level:
     @property
     def pairs(self) -> int:
         """The L-BFGS memory: as long as stays cheap to read at every iteration."""
-        return min(max(4_000_000 // self.size, 10), 50 if isinstance(self.scheme, Gauss) else 30)
+        return min(
+            max(4_000_000 // self.size, 10), 30 if isinstance(self.scheme, RungeKutta4) else 50
+        )
 
     def fit(self, path: Path) -> Path:
         return path.resized(self.capacity, self.scheme.degree)

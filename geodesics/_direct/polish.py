@@ -10,6 +10,7 @@ from geodesics._direct.discrete import Path
 from geodesics._direct.refinement import demand
 from geodesics._direct.stage import Stage
 from geodesics._direct.state import Phase, Progress, Search, choose
+from geodesics._layer_certificate import verify_layers
 from geodesics._outcome import Reason
 
 _STAGE_EVALUATIONS = 600
@@ -82,7 +83,10 @@ def certify(search: Search) -> Search:
     weights = best.path.weights(problem.depth)
     # A tighter goal tightens the integration too, in case its own error was what failed.
     expected = jnp.maximum(best.error, search.goal / FIRST_GOAL)
-    verified = verify(problem, weights, best.objective, best.smoothing, expected, search.tol)
+    if search.plan.coarse.steps:
+        verified = verify_layers(problem, weights, best.objective, best.smoothing, search.tol)
+    else:
+        verified = verify(problem, weights, best.objective, best.smoothing, expected, search.tol)
     certificate = verified.certificate
     missed = ~certificate.passed & (search.reason == Reason.CERTIFIED)
     again = missed & (search.goal > _TIGHTEST_GOAL * search.tol) & ~search.stopping

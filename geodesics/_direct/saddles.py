@@ -32,7 +32,7 @@ def is_downhill(curvature: Array, stationarity: Array) -> Bool[Array, ""]:
 def inspect(search: Search) -> Search:
     """End a search whose certified path is a minimum. From a saddle, begin another attempt."""
     problem, best, agenda = search.problem, search.best, search.agenda
-    path = path_of(best.path.weights(problem.depth), problem.depth)
+    path = path_of(best.path.weights(problem.depth), problem.depth, best.path.degree == 0)
     curvature, _, direction = least_curvature(problem, best.smoothing, path)
     moved = Path(path.mesh, path.variables + _ESCAPE * path.size(problem.depth) * direction)
     setting = attempts.final_setting(problem)
@@ -40,7 +40,9 @@ def inspect(search: Search) -> Search:
         search,
         phase=jnp.int32(Phase.EXPLORE),
         reason=jnp.int32(Reason.BUDGET),
-        attempt=attempts.attempt_from(problem, search.attempt.number + 1, setting),
+        attempt=attempts.attempt_from(
+            problem, search.plan.coarse, search.attempt.number + 1, setting
+        ),
         # The way down may be the worse of two, so a fresh start follows it.
         agenda=agenda._replace(
             wanted=jnp.maximum(agenda.wanted, agenda.fresh + 1),

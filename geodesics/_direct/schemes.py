@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 
 from bvpax import gauss_rule, gauss_tableau
 from geodesics._activations import Activation
-from geodesics._dynamics import has_bias, optimal_weights, velocity
+from geodesics._dynamics import has_bias, layer, optimal_weights, velocity
 from geodesics._weights import evaluate_polynomial, fit_polynomial
 
 State = Float[Array, "w n"]
@@ -41,7 +41,29 @@ class Scheme(eqx.Module):
         """B at the left end, and the coefficients of B σ(A)ᵀ, which equal U on a geodesic."""
 
 
-class RungeKutta4(Scheme):
+class _Explicit(Scheme):
+    """A scheme that saves only its start: recomputing stages is faster than reading them back."""
+
+    def backward(
+        self, B: State, saved: State, U: Coefficients, h: Array, activation: Activation
+    ) -> tuple[State, Coefficients]:
+        B, gradient = jax.vjp(lambda A, U: self.forward(A, U, h, activation)[0], saved, U)[1](B)
+        return B, gradient / h
+
+
+class Euler(_Explicit):
+    """One layer of a finite network, which is its own problem and so has no error."""
+
+    def __init__(self) -> None:
+        super().__init__(degree=0, order=1, longest_step=1.0, evaluations=1)
+
+    def forward(
+        self, A: State, U: Coefficients, h: Array, activation: Activation
+    ) -> tuple[State, State]:
+        return layer(A, U[0], h, 1, activation), A
+
+
+class RungeKutta4(_Explicit):
     """The classical explicit method, with weights that are linear on each interval."""
 
     def __init__(self) -> None:
@@ -55,14 +77,7 @@ class RungeKutta4(Scheme):
         k2 = velocity(A + h / 2 * k1, middle, 1, activation)
         k3 = velocity(A + h / 2 * k2, middle, 1, activation)
         k4 = velocity(A + h * k3, right, 1, activation)
-        # Recomputing the stages is faster than reading them back from memory.
         return A + h / 6 * (k1 + 2 * k2 + 2 * k3 + k4), A
-
-    def backward(
-        self, B: State, saved: State, U: Coefficients, h: Array, activation: Activation
-    ) -> tuple[State, Coefficients]:
-        B, gradient = jax.vjp(lambda A, U: self.forward(A, U, h, activation)[0], saved, U)[1](B)
-        return B, gradient / h
 
 
 def _combine(weights: np.ndarray, stages: Array) -> Array:

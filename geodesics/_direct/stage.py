@@ -15,7 +15,7 @@ from geodesics._direct.lbfgs import Descent, Memory, Point, minimise
 from geodesics._direct.plan import Level
 from geodesics._direct.preconditioner import Preconditioner, kronecker_preconditioner
 from geodesics._direct.refinement import MeshErrors, estimate_errors
-from geodesics._direct.schemes import Scheme
+from geodesics._direct.schemes import Euler, Scheme
 from geodesics._problem import Problem
 
 _REFRESH_EVERY = 50  # evaluations between preconditioners
@@ -87,7 +87,15 @@ class Stage(eqx.Module):
         return self.converged | self.descent.stuck | (self.descent.evaluations >= self.limit)
 
     def halved(self, problem: Problem) -> tuple[Passes, MeshErrors]:
-        """The same weights with twice the steps, and what that shows the mesh to miss."""
+        """The same weights with twice the steps, and what that shows the mesh to miss.
+
+        A finite network misses nothing, and keeps its steps.
+        """
+        if isinstance(self.scheme, Euler):
+            none = jnp.zeros_like(self.mesh.lengths)
+            return Passes(self.setting.apply(problem), self.scheme, self.path), MeshErrors(
+                none, none
+            )
         passes = Passes(self.setting.apply(problem), self.scheme, self.path.bisected())
         return passes, estimate_errors(self.path, passes, self.descent.point.aux)
 

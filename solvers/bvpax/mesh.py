@@ -132,11 +132,11 @@ class Mesh(eqx.Module):
         nodes = self.nodes[index] + s * self.lengths[index]
         return Mesh(jnp.where(even.nodes < 1, nodes, 1), even.count)
 
-    def resampled(self, count: int) -> "Mesh":
-        """Exactly `count` intervals, dense where these are."""
+    def resampled(self, count: int, shares: Float[Array, " capacity"] | None = None) -> "Mesh":
+        """Exactly `count` intervals, spread over these equally or in proportion to `shares`."""
+        shares = self.active * (jnp.ones_like(self.lengths) if shares is None else shares)
         # Half an interval short, so that rounding up gives `count`.
-        share = (count - 0.5) / self.count.astype(self.nodes.dtype)
-        return self.equidistribute(jnp.full_like(self.lengths, share), count)
+        return self.equidistribute(shares * ((count - 0.5) / jnp.sum(shares)), count)
 
     def shortened(self, longest: ArrayLike, capacity: int) -> "Mesh":
         """With the intervals split until none is longer, or as they are if there is no room."""

@@ -1,0 +1,63 @@
+"""Carry a path over to other steps, or between a continuous and a finite network.
+
+The same weights would trace another path there, so they are corrected to keep the activations.
+"""
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+from bvpax import Mesh
+from bvpax.control import replace, select
+from geodesics._direct.discrete import Nodes, Passes, Path
+from geodesics._direct.moves import deepened
+from geodesics._direct.schemes import Euler, Scheme, State
+from geodesics._dynamics import features
+from geodesics._problem import Problem
+from geodesics._steps import Steps
+
+_NEARLY_RIGHT = 1.25  # new steps move the minimum, so those within this factor are kept
+
+
+def following(problem: Problem, scheme: Scheme, path: Path, waypoints: Nodes) -> Path:
+    """The path, with each interval corrected to end as near to its waypoint as it can."""
+    mesh, activation, guesses = path.mesh, problem.activation, path.coefficients
+
+    def cross(i: Array, A: State) -> tuple[State, Array]:
+        h = problem.depth * mesh.lengths[i]
+        acted_on = A if isinstance(scheme, Euler) else (A + waypoints[i]) / 2
+        inputs = features(acted_on, activation, problem.bias)
+
+        def correct(_: int, U: Array) -> Array:
+            miss = waypoints[i] - scheme.forward(A, U, h, activation)[0]
+            return U.at[0].add(problem.ridge_fit(inputs, miss / h))
+
+        U = lax.fori_loop(0, scheme.order, correct, guesses[i])
+        return scheme.forward(A, U, h, activation)[0], U
+
+    return Path.from_coefficients(mesh, mesh.scan(cross, problem.initial_state())[1])
+
+
+def on_polygon(mesh: Mesh, nodes: Float[Array, "capacity+1 w n"], p: Array) -> Array:
+    """A at the depths p, on the straight lines between the nodes."""
+    index, s = mesh.locate(p)
+    return nodes[index] + s[..., None, None] * (nodes[index + 1] - nodes[index])
+
+
+def relayered(passes: Passes, steps: Steps, depth: Array) -> Path:
+    """Layers for the given depth that follow the path of any kind of `passes`."""
+    old, nodes = passes.problem, passes.nodes
+    finite = isinstance(passes.scheme, Euler)
+    acted_on = nodes[:-1] if finite else (nodes[:-1] + nodes[1:]) / 2
+    path, problem = deepened(old, passes.path, acted_on, depth), replace(old, depth=depth)
+    mesh = steps.along(problem, path.mesh, nodes)
+    moved = following(
+        problem, Euler(), path.onto(mesh, 0), on_polygon(path.mesh, nodes, mesh.nodes[1:])
+    )
+    if not finite or path.mesh.capacity != steps.layers:
+        return moved
+    slack = (
+        jnp.log(_NEARLY_RIGHT) if steps.adaptive else 100 * steps.layers * jnp.finfo(old.dtype).eps
+    )
+    kept = jnp.max(jnp.abs(jnp.log(mesh.lengths / passes.path.mesh.lengths))) < slack
+    return select(kept & (depth == old.depth), passes.path, moved)

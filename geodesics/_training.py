@@ -1,0 +1,236 @@
+"""Train a finite network with optax, on all samples or in minibatches."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import lax
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
+
+from bvpax import Mesh
+from bvpax.control import replace, when
+from bvpax.kernels import kernel
+from geodesics._direct.attempts import passes_of
+from geodesics._direct.discrete import Passes, Path
+from geodesics._direct.plan import Level
+from geodesics._direct.schemes import Euler
+from geodesics._direct.state import choose
+from geodesics._direct.transfer import relayered
+from geodesics._dynamics import through_layers
+from geodesics._geodesic import Geodesic, assemble
+from geodesics._history import History
+from geodesics._layer_certificate import verify_layers
+from geodesics._method import Method
+from geodesics._models import Network
+from geodesics._outcome import Reason
+from geodesics._problem import Problem
+from geodesics._steps import Steps, mesh_of
+from geodesics._weights import layers_near_identity
+
+Matrices = Float[Array, "layers w columns"]
+
+_RECORDS = 250  # rows of the history
+_ADAPT_EVERY = 10  # updates
+_ADAPTATION_RATE = 0.05  # a share of the way, since the weights have to keep up with the steps
+
+
+class Run(eqx.Module):
+    problem: Problem
+    tol: Float[Array, ""]
+    key: PRNGKeyArray
+    matrices: Matrices  # W/D, so that a learning rate means the same at any depth
+    mesh: Mesh
+    optimizer_states: tuple
+    order: Int[Array, "batches size"]  # this epoch's samples; numbers from n up are padding
+    updates: Int[Array, ""]
+    limit: Int[Array, ""]
+    reason: Int[Array, ""]
+    history: History
+
+    @property
+    def path(self) -> Path:
+        return Path.from_coefficients(self.mesh, self.matrices[:, None])
+
+
+class Training(Method[Run]):
+    """Each optimiser in turn, for its number of epochs."""
+
+    steps: Steps = eqx.field(static=True)
+    optimizers: tuple[optax.GradientTransformation, ...] = eqx.field(static=True)
+    epochs: tuple[int, ...] = eqx.field(static=True)
+    batch_size: int | None = eqx.field(static=True)
+
+    def batches(self, problem: Problem) -> tuple[int, int]:
+        """How many an epoch has, and their size."""
+        size = min(self.batch_size or len(problem.inputs), len(problem.inputs))
+        return -(-len(problem.inputs) // size), size
+
+    def init(self, problem: Problem, start: Network | None, tol: float, key: PRNGKeyArray) -> Run:
+        return _init(self, problem, start, jnp.asarray(tol, problem.dtype), key)
+
+    def advance(self, run: Run, evaluations: ArrayLike) -> Run:
+        return _advance(self, run, jnp.asarray(evaluations, jnp.int32))
+
+    def done(self, run: Run) -> Bool[Array, ""]:
+        return run.updates >= run.limit
+
+    def finish(self, run: Run) -> Geodesic:
+        return _finish(run)
+
+    def memory(self, problem: Problem) -> int:
+        level = Level.of_layers(problem, self.steps)
+        nodes = level.capacity * len(problem.inputs) * problem.width
+        return problem.dtype.itemsize * (12 * level.size + 8 * nodes)
+
+    def evaluations(self, run: Run) -> int:
+        return int(run.updates)
+
+    def evaluation_work(self, run: Run) -> float:
+        level = Level.of_layers(run.problem, self.steps)
+        return level.work(run.problem, float(level.capacity)) / len(run.order)
+
+    def status(self, run: Run) -> tuple[str, float]:
+        epoch, last = int(run.updates) / len(run.order), max(int(run.history.stages) - 1, 0)
+        objective = np.asarray(run.history.objective)[last]
+        return f"epoch {int(epoch)}, J = {objective:.6g}", epoch / sum(self.epochs)
+
+    def stopped(self, run: Run, reason: Reason) -> Run:
+        return replace(run, limit=run.updates, reason=jnp.int32(reason))
+
+
+@kernel
+def _init(
+    method: Training, problem: Problem, start: Network | None, tol: Array, key: PRNGKeyArray
+) -> Run:
+    steps, (batches, size) = method.steps, method.batches(problem)
+    start_key, key = jax.random.split(key)
+    if start is None:
+        mesh = steps.first(problem.dtype)
+        shape = steps.layers, problem.width, problem.bias
+        matrices = layers_near_identity(*shape, start_key, problem.dtype)
+    else:
+        path = relayered(passes_of(problem, start, steps.layers), steps, problem.depth)
+        mesh, matrices = path.mesh, path.coefficients[:, 0]
+    run = Run(
+        problem=problem,
+        tol=tol,
+        key=key,
+        matrices=matrices,
+        mesh=mesh,
+        optimizer_states=tuple(optimizer.init(matrices) for optimizer in method.optimizers),
+        order=jnp.arange(batches * size, dtype=jnp.int32).reshape(batches, size),
+        updates=jnp.int32(0),
+        limit=jnp.int32(batches * sum(method.epochs)) * problem.valid,
+        reason=jnp.int32(Reason.BUDGET),
+        history=History.empty(problem.dtype),
+    )
+    return _recorded(run)
+
+
+def _recorded(run: Run) -> Run:
+    """With J of all samples in the history. Training that has diverged ends here."""
+    problem, path = run.problem, run.path
+    passes = Passes(problem, Euler(), path)
+    row = History(
+        evaluations=run.updates,
+        attempt=jnp.int32(0),
+        intervals=path.mesh.count,
+        depth=problem.depth,
+        weight_decay=problem.weight_decay,
+        objective=passes.objective,
+        gradient=jnp.linalg.norm(passes.point().gradient) / path.size(problem.depth),
+    )
+    limit = jnp.where(jnp.isfinite(row.objective), run.limit, 0)
+    return replace(run, history=run.history.appended(row), limit=limit)
+
+
+def _shuffled(run: Run) -> Run:
+    order = jax.random.permutation(jax.random.fold_in(run.key, run.updates), run.order.ravel())
+    return replace(run, order=order.reshape(run.order.shape))
+
+
+def _batch(run: Run) -> tuple[Problem, Array | float]:
+    """The next samples, and the factor that makes their cost average to C over an epoch."""
+    problem, batches = run.problem, len(run.order)
+    if batches == 1:
+        return problem, 1.0
+    chosen = run.order[run.updates % batches]
+    shares = problem.shares.at[chosen].get(mode="fill", fill_value=0)
+    batch = replace(
+        problem,
+        inputs=problem.inputs[chosen],
+        targets=problem.targets[chosen],
+        sample_weights=jnp.where(jnp.any(shares > 0), shares, 1),
+    )
+    return batch, batches * jnp.sum(shares)
+
+
+def _updated(method: Training, run: Run) -> Run:
+    if len(run.order) > 1:
+        run = when(run.updates % len(run.order) == 0, _shuffled, run)
+    (batch, factor), steps = _batch(run), run.mesh.lengths
+
+    def forward(matrices: Matrices) -> tuple[Array, Array]:
+        start = batch.initial_state()
+        return through_layers(start, matrices, batch.depth * steps, 1, batch.activation)
+
+    def objective(matrices: Matrices) -> Array:
+        squared_norm = batch.depth**2 * steps @ jnp.sum(matrices**2, axis=(1, 2))
+        return factor * batch.cost(forward(matrices)[0]) + batch.penalty(squared_norm)
+
+    def adapted(mesh: Mesh) -> Mesh:
+        final, states = forward(run.matrices)
+        wanted = method.steps.demand(batch, mesh, jnp.concatenate([states, final[None]]))
+        return mesh_of(mesh.lengths / wanted**_ADAPTATION_RATE)
+
+    matrices, states = _descended(method, run, objective)
+    mesh = run.mesh
+    if method.steps.adaptive:
+        mesh = when((run.updates + 1) % _ADAPT_EVERY == 0, adapted, mesh)
+    return replace(
+        run, matrices=matrices, mesh=mesh, optimizer_states=states, updates=run.updates + 1
+    )
+
+
+def _descended(
+    method: Training, run: Run, objective: Callable[[Matrices], Array]
+) -> tuple[Matrices, tuple]:
+    """One update, by the optimiser whose turn it is."""
+    value, gradient = jax.value_and_grad(objective)(run.matrices)
+
+    def by(turn: int) -> tuple[Any, tuple]:
+        states = list(run.optimizer_states)
+        update, states[turn] = optax.with_extra_args_support(method.optimizers[turn]).update(
+            gradient, states[turn], run.matrices, value=value, grad=gradient, value_fn=objective
+        )
+        return optax.apply_updates(run.matrices, update), tuple(states)
+
+    turn = jnp.sum(run.updates >= len(run.order) * np.cumsum(method.epochs))
+    return lax.switch(turn, [partial(by, turn) for turn in range(len(method.epochs))])
+
+
+@kernel
+def _advance(method: Training, run: Run, evaluations: Array) -> Run:
+    spacing = -(-len(run.order) * sum(method.epochs) // _RECORDS)
+    pause = jnp.minimum(run.updates + evaluations, (run.updates // spacing + 1) * spacing)
+    pause = jnp.minimum(pause, run.limit)
+    run = lax.while_loop(lambda run: run.updates < pause, partial(_updated, method), run)
+    return when((run.updates % spacing == 0) | (run.updates == run.limit), _recorded, run)
+
+
+@kernel
+def _finish(run: Run) -> Geodesic:
+    problem, weights = run.problem, run.path.weights(run.problem.depth)
+    verified = verify_layers(problem, weights, None, jnp.zeros_like(run.tol), run.tol)
+    reason = choose(
+        (~problem.valid, Reason.INVALID),
+        (~jnp.isfinite(verified.objective), Reason.NON_FINITE),
+        (verified.certificate.passed, Reason.CERTIFIED),
+        otherwise=run.reason,
+    )
+    return assemble(problem, weights, verified, reason, run.history)
