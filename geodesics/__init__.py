@@ -11,7 +11,9 @@ if TYPE_CHECKING:
     from geodesics._certify import certify as certify
     from geodesics._curvature import Curvature as Curvature
     from geodesics._curvature import curvature as curvature
+    from geodesics._diagnostics import diagnose as diagnose
     from geodesics._direct.method import Direct as Direct
+    from geodesics._energies import cost_of_identity as cost_of_identity
     from geodesics._figures import plot_overview as plot_overview
     from geodesics._flow import flow as flow
     from geodesics._geodesic import Geodesic as Geodesic
@@ -23,6 +25,8 @@ if TYPE_CHECKING:
     from geodesics._outcome import Outcome as Outcome
     from geodesics._outcome import SolveError as SolveError
     from geodesics._problem import Problem as Problem
+    from geodesics._rank.estimate import estimate_rank as estimate_rank
+    from geodesics._rank.result import RankEstimate as RankEstimate
     from geodesics._solve import solve as solve
     from geodesics._storage import load as load
     from geodesics._weights import WeightPath as WeightPath
@@ -43,11 +47,15 @@ _MODULES = {
     "MultipleShooting": "_boundary",
     "Outcome": "_outcome",
     "Problem": "_problem",
+    "RankEstimate": "_rank.result",
     "Softplus": "_activations",
     "SolveError": "_outcome",
     "WeightPath": "_weights",
     "certify": "_certify",
+    "cost_of_identity": "_energies",
     "curvature": "_curvature",
+    "diagnose": "_diagnostics",
+    "estimate_rank": "_rank.estimate",
     "flow": "_flow",
     "load": "_storage",
     "minima": "_minima",

@@ -1,7 +1,7 @@
 """Turn users' arguments into arrays, or say what is wrong with them."""
 
 import operator
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -13,14 +13,18 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 from bvpax.control import is_traced
 from geodesics._activations import NAMED, Activation
 
+_Array = TypeVar("_Array", Array, np.ndarray)
+
 _DEFAULT_TOLERANCE = {"float32": 1e-2, "float64": 1e-6}
 # Rounding in A_1 reaches the certificate magnified by 1/λ, so no solve gets near eps.
 _SMALLEST_TOLERANCE = {"float32": 1e-5, "float64": 1e-12}
 
 
 def _numbers(name: str, values: Any) -> Array:
-    if is_traced(values):
-        return jnp.asarray(values)
+    return jnp.asarray(values if is_traced(values) else _host_numbers(name, values))
+
+
+def _host_numbers(name: str, values: Any) -> np.ndarray:
     try:
         array = np.asarray(values)
         array = np.array(array.tolist()) if array.dtype == object else array
@@ -31,11 +35,11 @@ def _numbers(name: str, values: Any) -> Array:
             f"{name} must hold real numbers, not {array.dtype.name}. Encode text and classes as "
             "numbers first; the command line does that for a table."
         )
-    return jnp.asarray(array)
+    return array
 
 
 def _require_finite(
-    name: str, array: Array, fix: str = " Drop those rows or fill them in."
+    name: str, array: Array | np.ndarray, fix: str = " Drop those rows or fill them in."
 ) -> None:
     if not is_traced(array) and len(bad := np.argwhere(~np.isfinite(array))):
         raise ValueError(
@@ -59,8 +63,7 @@ def phase_point(A: Any, B: Any, width: int, dtype: DTypeLike) -> tuple[Array, Ar
     return A, B
 
 
-def _table(name: str, values: Any) -> Array:
-    array = _numbers(name, values)
+def _table(name: str, array: _Array) -> _Array:
     if array.ndim not in (1, 2):
         raise ValueError(
             f"{name} must have shape (samples, columns), not {array.shape}. Flatten each sample."
@@ -69,7 +72,22 @@ def _table(name: str, values: Any) -> Array:
         missing = "rows" if len(array) == 0 else "columns"
         raise ValueError(f"{name} has no {missing}: its shape is {array.shape}. Pass some data.")
     _require_finite(name, array)
-    return array.reshape(len(array), -1)
+    return cast(_Array, array.reshape(len(array), -1))
+
+
+def _paired(inputs: _Array, targets: _Array) -> tuple[_Array, _Array]:
+    inputs, targets = _table("inputs", inputs), _table("targets", targets)
+    if len(inputs) != len(targets):
+        raise ValueError(
+            f"inputs has {len(inputs)} rows but targets has {len(targets)}. "
+            "Give both one row for each sample."
+        )
+    return inputs, targets
+
+
+def host_data(inputs: Any, targets: Any) -> tuple[np.ndarray, np.ndarray]:
+    """As NumPy arrays, which keep float64 whatever JAX is set to."""
+    return _paired(_host_numbers("inputs", inputs), _host_numbers("targets", targets))
 
 
 def are_probabilities(rows: Float[Array, "n classes"]) -> Bool[Array, ""]:
@@ -106,12 +124,7 @@ def _class_probabilities(targets: Array, dtype: DTypeLike) -> Array:
 def data(
     inputs: Any, targets: Any, classify: bool
 ) -> tuple[Float[Array, "n d_in"], Float[Array, "n d_out"]]:
-    inputs, targets = _table("inputs", inputs), _table("targets", targets)
-    if len(inputs) != len(targets):
-        raise ValueError(
-            f"inputs has {len(inputs)} rows but targets has {len(targets)}. "
-            "Give both one row for each sample."
-        )
+    inputs, targets = _paired(_numbers("inputs", inputs), _numbers("targets", targets))
     dtype = jnp.result_type(inputs.dtype, *([] if classify else [targets.dtype]), float)
     if dtype.name not in _DEFAULT_TOLERANCE:
         raise ValueError(f"{dtype} is too coarse to solve in. Cast the data to float32 or float64.")

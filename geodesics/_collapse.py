@@ -7,14 +7,14 @@ from geodesics._problem import Problem
 from geodesics._weights import WeightPath
 
 # A direction that crosses the bottleneck gives W a singular value near D, and a dead one near 0.
-_LIVE_SINGULAR_VALUE = 0.5
+LIVE_SINGULAR_VALUE = 0.5
 _NEGLIGIBLE_VARIANCE = 0.01
 
 
 def live_directions(problem: Problem, weights: WeightPath) -> Int[Array, ""]:
     """How many directions the weights carry through the middle of the path."""
     V = jnp.nan_to_num(weights(0.5)[:, : problem.width] / problem.depth, posinf=0, neginf=0)
-    return jnp.sum(jnp.linalg.eigvalsh(V @ V.T) > _LIVE_SINGULAR_VALUE**2, dtype=jnp.int32)
+    return jnp.sum(jnp.linalg.eigvalsh(V @ V.T) > LIVE_SINGULAR_VALUE**2, dtype=jnp.int32)
 
 
 def price_of_direction(problem: Problem) -> Float[Array, ""]:

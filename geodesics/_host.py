@@ -12,16 +12,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from bvpax.control import replace
 from geodesics._geodesic import Geodesic
 from geodesics._method import Method, State
 from geodesics._outcome import Reason
+from geodesics._progress import Display
 
 _ROUND_SECONDS = 0.5  # of compiled work between looks at the clock and the keyboard
-_LOG_SECONDS = 10.0  # between lines of progress, where there is no terminal to redraw
 
 
 @contextlib.contextmanager
@@ -44,31 +42,6 @@ def deferred_interrupt() -> Iterator[threading.Event]:
             signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
-class _Display:
-    """A bar on a terminal, and an occasional line anywhere else."""
-
-    def __init__(self, wanted: bool | None) -> None:
-        console = Console(stderr=True)
-        self.logging = bool(wanted) and not console.is_terminal
-        self.logged = -math.inf
-        self.bar = Progress(
-            BarColumn(20),
-            TimeElapsedColumn(),
-            TextColumn("{task.description}", markup=False),
-            console=console,
-            transient=True,
-            redirect_stdout=False,
-            disable=wanted is False or not console.is_terminal,
-        )
-        self.task = self.bar.add_task("", total=1)
-
-    def show(self, text: str, fraction: float) -> None:
-        self.bar.update(self.task, description=text, completed=fraction)
-        if self.logging and time.monotonic() - self.logged > _LOG_SECONDS:
-            self.logged = time.monotonic()
-            self.bar.console.print(f"{fraction:4.0%} {text}", markup=False, highlight=False)
-
-
 def drive(
     method: Method[State],
     begin: Callable[[], State],
@@ -78,7 +51,7 @@ def drive(
 ) -> Geodesic:
     """Run the search that `begin` makes, and then `refine` its result if there is still time."""
     deadline = time.monotonic() + (max_seconds or math.inf)
-    display = _Display(progress)
+    display = Display(progress)
     with deferred_interrupt() as interrupt, display.bar:
         display.show("compiling", 0)
         search = begin()

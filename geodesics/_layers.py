@@ -31,7 +31,7 @@ class Layers(eqx.Module):
         layers: how many. Fixed steps need more layers than the depth D.
         steps: "equidistant"; "irregular", with ρ ∝ 1 + a (1/4 − |l/L − 1/2|) for layer l of L; or
             "adaptive", where every layer changes A by the same share, as far as ρ·D stays below
-            1.28 (or 1.25 times its mean, if that is more).
+            1 (or 1.25 times its mean, if that is more).
         irregularity: the a of irregular steps.
         effort, restarts: as in `Direct`, whose optimiser is the default.
         optimizer: an optax optimiser to use instead, or several to use in turn. They train W/D,

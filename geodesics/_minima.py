@@ -4,8 +4,6 @@ import operator
 
 import jax
 from jaxtyping import PRNGKeyArray
-from rich.console import Console
-from rich.progress import track
 
 from geodesics import _checks as checks
 from geodesics._curvature import curvature
@@ -14,6 +12,7 @@ from geodesics._geodesic import Geodesic
 from geodesics._host import drive
 from geodesics._outcome import Reason
 from geodesics._problem import Problem
+from geodesics._progress import tracked
 from geodesics._solve import solve
 
 _SAME_IF_APPROXIMATE = 5e-3  # in J; ReLU's smoothing alone leaves differences of a tenth of this
@@ -39,10 +38,9 @@ def minima(
         raise ValueError(f"starts must be 0 or more, not {starts}.")
     method, key = method or Direct(), jax.random.key(0) if key is None else key
     best = solve(problem, method=method, tol=tol, key=key, progress=progress)
-    tol, found, console = checks.tolerance(tol, problem.dtype), [best], Console(stderr=True)
+    tol, found = checks.tolerance(tol, problem.dtype), [best]
     searches = method.lone_searches(problem, best.weights, starts, tol, key)
-    hidden = progress is False or not (progress or console.is_terminal)
-    for begin in track(searches, "starts", console=console, transient=True, disable=hidden):
+    for begin in tracked(searches, "starts", progress):
         if found[-1].outcome.code == Reason.INTERRUPTED:
             break
         found.append(drive(method, begin, None, False))

@@ -14,9 +14,9 @@ from geodesics._problem import Problem
 
 Rule = Literal["equidistant", "irregular", "adaptive"]
 
-# Up to this ρ·D, a layer forgets at least as fast as the leak does: |1 − ρD| ≤ exp(−ρD). Longer
-# steps carry directions without weights, and from 2 on for free, which would hide the rank.
-_LONGEST_STEP = 1.278
+# With ρ·D above 1, the skip 1 − ρD is negative. A layer that flips a direction's sign then carries
+# it for less than the cost of identity, and from 2 on for free, which would hide the rank.
+_LONGEST_STEP = 1.0
 IRREGULARITY = 0.9
 
 

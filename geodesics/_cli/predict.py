@@ -8,13 +8,12 @@ import jax
 import numpy as np
 import typer
 from jaxtyping import Float
-from rich.console import Console
-from rich.progress import track
 
 from geodesics._cli.output import check_destination, note
 from geodesics._files import write_atomically
 from geodesics._geodesic import Geodesic
 from geodesics._models import Network, weight_path
+from geodesics._progress import tracked
 from geodesics._storage import load
 from geodesics._tables.encoding import Column, Encoding
 from geodesics._tables.read import read_table
@@ -28,15 +27,13 @@ _BATCH = 512
 def apply_model(
     model: Network, inputs: Float[np.ndarray, "n d_in"]
 ) -> Float[np.ndarray, "n d_out"]:
-    size, console = min(_BATCH, len(inputs)), Console(stderr=True)
+    size = min(_BATCH, len(inputs))
     # Equal batches compile once.
     padded = np.pad(inputs, ((0, -len(inputs) % size), (0, 0)), mode="edge")
     batches = padded.astype(weight_path(model).coefficients.dtype).reshape(
         -1, size, inputs.shape[1]
     )
-    shown = track(
-        batches, "predicting", console=console, transient=True, disable=not console.is_terminal
-    )
+    shown = tracked(batches, "predicting")
     batched = eqx.filter_jit(lambda model, batch: jax.vmap(model)(batch))
     outputs = np.concatenate([np.asarray(batched(model, batch)) for batch in shown])[: len(inputs)]
     if failures := int(np.sum(~np.isfinite(outputs).all(axis=1))):

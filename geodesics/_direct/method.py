@@ -30,7 +30,7 @@ from geodesics._problem import Problem
 from geodesics._weights import WeightPath
 
 # In the nominal seconds of `Level.work`.
-_BUDGET = 40.0
+BUDGET = 40.0
 _CHEAP_WORK = 3.0
 _MOST_STARTS = 24
 _MOST_INTERVALS = 256
@@ -66,7 +66,7 @@ class Minimiser(Method[Search]):
         cheap_work = self.effort * _CHEAP_WORK
         if self.restarts is not None:
             starts, cheap_work = self.restarts + 1, math.inf
-        values = (tol, self.effort * _BUDGET, cheap_work)
+        values = (tol, self.effort * BUDGET, cheap_work)
         plan = self.plan(problem, warm=start is not None)
         return _init(plan, problem, start, key, jnp.int32(starts), jnp.array(values, problem.dtype))
 
@@ -130,7 +130,7 @@ class Minimiser(Method[Search]):
 
     def paced(self, search: Search, work: float) -> Search:
         # With shorter stages, continuation reaches the problem's depth in time.
-        budget = min(self.effort * _BUDGET, float(search.work) + work)
+        budget = min(self.effort * BUDGET, float(search.work) + work)
         return replace(search, budget=jnp.asarray(budget, search.problem.dtype))
 
 

@@ -31,7 +31,7 @@ class Preconditioner(eqx.Module):
         return self.left @ (self.gains * (self.left.mT @ gradient @ self.right)) @ self.right.mT
 
 
-def _random_output_direction(problem: Problem, final: State, key: PRNGKeyArray) -> State:
+def random_output_direction(problem: Problem, final: State, key: PRNGKeyArray) -> State:
     """For each sample, a vector whose covariance is the Hessian of its share of the cost."""
     signs = jax.random.rademacher(key, problem.targets.T.shape, problem.dtype)
     if problem.loss == "mse":
@@ -45,7 +45,7 @@ def _random_output_direction(problem: Problem, final: State, key: PRNGKeyArray) 
 
 def kronecker_preconditioner(passes: Passes, key: PRNGKeyArray) -> Preconditioner:
     problem, mesh = passes.problem, passes.path.mesh
-    momenta, _ = passes.backward(_random_output_direction(problem, passes.final, key))
+    momenta, _ = passes.backward(random_output_direction(problem, passes.final, key))
 
     def factors(i: Array) -> tuple[Array, Array, Array]:
         inputs = features(passes.states[i], problem.activation, problem.bias)

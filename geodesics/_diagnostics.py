@@ -1,0 +1,141 @@
+"""Every quantity along a path, as one dataset."""
+
+import itertools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import xarray as xr
+from jaxtyping import Array, ArrayLike, Float
+
+from bvpax.kernels import kernel
+from geodesics._energies import GAMMA, Energies, check_gamma, energies
+from geodesics._geodesic import Geodesic
+from geodesics._progress import tracked
+from geodesics._weights import WeightPath, restricted
+
+_PARTS = 4  # of each mesh interval, for the default depths and the length
+_FAST = 0.5  # (speed/D)², which is in dimensions, as the cost of identity is
+
+DESCRIPTIONS = {
+    "gamma": "γ",
+    "cost_of_identity": "‖A σ(A)⁺‖²",
+    "stable_cost_of_identity": "‖A‖²_γ",
+    "stable_rank": "‖A‖²_* / ‖A‖²",
+    "speed": "‖dA/dp‖_γ",
+    "kinetic_energy": "‖dA/dp‖²_γ / (2D)",
+    "potential_energy": "−(D/2) ‖A‖²_γ",
+    "cross_term": "⟨dA/dp, A⟩_γ",
+    "hamiltonian": "H(A, B)",
+    "stable_hamiltonian": "H_γ, kinetic plus potential energy",
+    "momentum_norm": "‖B‖",
+    "pull_norm": "‖B σ(A)ᵀ‖",
+    "weight_norm": "‖W‖",
+    "negativity": "‖min(A, 0)‖ / ‖A‖",
+    "activation_spectrum": "singular values of A / √N",
+    "weight_spectrum": "singular values of W without its bias",
+    "length": "∫ ‖dA/dp‖_γ from 0 to p",
+    "balance": "‖W‖² − 2D ∫ ‖b‖² from 0 to p",
+    "fast": "whether (speed / D)² exceeds 1/2",
+    "total_length": "∫ ‖dA/dp‖_γ from 0 to 1",
+    "bottleneck_start": "where the longest slow stretch starts",
+    "bottleneck_end": "where the longest slow stretch ends",
+    "mean_hamiltonian": "H, as the steady depth average",
+    "depth": "D",
+    "weight_decay": "λ",
+}
+
+
+def diagnose(
+    geodesic: Geodesic,
+    p: ArrayLike | None = None,
+    *,
+    gamma: float = GAMMA,
+    relative: bool = True,
+    progress: bool | None = None,
+) -> xr.Dataset:
+    """Energies, costs of identity, norms and spectra along a path, at a cost linear in N.
+
+    Each variable's formula is its `long_name`. Those made from B (`hamiltonian`, `momentum_norm`
+    and `pull_norm`) are only as good as the path's stationarity, which is among the attributes.
+
+    Args:
+        p: the depths. By default they follow the mesh, and so crowd where the path is fast. For a
+            finite network they are the layers' starts, and any p gets the values of its layer.
+        gamma, relative: as in `cost_of_identity`.
+        progress: whether to show a bar on standard error; by default, if that is a terminal.
+    """
+    if geodesic._single().outcome.failed:
+        raise ValueError(f"This solve failed, so it has no path. {geodesic.outcome.advice}")
+    check_gamma(gamma)
+    problem, mesh = geodesic.problem, geodesic.weights.mesh
+    nodes = np.asarray(mesh.nodes)[: int(mesh.count) + 1]
+    own = nodes[:-1]
+    if not geodesic.finite:
+        own = np.append(np.linspace(own, nodes[1:], _PARTS, endpoint=False).T, nodes[-1])
+    wanted = own if p is None else np.asarray(geodesic._depths(p)).ravel()
+    grid = np.union1d(own, wanted)
+
+    gamma_array = jnp.asarray(gamma, problem.dtype)
+    shown = tracked(grid, "diagnostics", progress)
+    rows = [jax.device_get(_at(geodesic, depth, gamma_array, relative)) for depth in shown]
+    found, balance = jax.tree.map(lambda *values: np.stack(values), *rows)
+
+    # A layer has one speed across its step. Elsewhere this is the trapezoidal rule.
+    speeds = found.speed
+    if not geodesic.finite:
+        speeds = (speeds + np.append(speeds[1:], 0)) / 2
+    length = np.append(0, np.cumsum(speeds * np.diff(grid, append=1)))
+    fast = (found.speed / float(problem.depth)) ** 2 > _FAST
+    start, end = _longest_slow_stretch(np.append(grid, 1), fast)
+
+    along = found._asdict() | {"length": length[:-1], "balance": balance, "fast": fast}
+    dataset = xr.Dataset(
+        {name: (("p", "index")[: values.ndim], values) for name, values in along.items()},
+        coords={"p": grid, "index": np.arange(1, problem.width + 1)},
+        attrs={
+            "outcome": str(geodesic.outcome),
+            "stationarity": float(geodesic.certificate.stationarity),
+            "layers": int(mesh.count) * geodesic.finite,
+        },
+    ).assign(
+        total_length=length[-1],
+        bottleneck_start=start,
+        bottleneck_end=end,
+        mean_hamiltonian=float(geodesic.hamiltonian),
+        depth=float(problem.depth),
+        weight_decay=float(problem.weight_decay),
+    )
+    for name, description in DESCRIPTIONS.items():
+        dataset[name].attrs["long_name"] = description
+    return dataset.sel(p=wanted)
+
+
+def _longest_slow_stretch(edges: np.ndarray, fast: np.ndarray) -> tuple[float, float]:
+    runs = itertools.groupby(range(len(fast)), fast.__getitem__)
+    slow = [list(run) for is_fast, run in runs if not is_fast]
+    spans = [(float(edges[run[0]]), float(edges[run[-1] + 1])) for run in slow]
+    return max(spans, key=lambda span: span[1] - span[0], default=(np.nan, np.nan))
+
+
+@kernel
+def _at(geodesic: Geodesic, p: Array, gamma: Array, relative: bool) -> tuple[Energies, Array]:
+    problem, weights = geodesic.problem, geodesic.weights
+    if geodesic.finite:
+        layer, _ = weights.mesh.locate(p)
+        p = weights.mesh.nodes[layer]
+        A, B = geodesic.trajectory.states[layer], geodesic.trajectory.momenta[layer]
+    else:
+        A, B = geodesic.A(p).T, geodesic.B(p).T
+    found = energies(problem, A, B, weights(p), gamma, relative)
+    biases = _squared_bias_until(weights, p) if problem.bias else 0
+    return found, found.weight_norm**2 - 2 * problem.depth * biases
+
+
+def _squared_bias_until(weights: WeightPath, p: Array) -> Float[Array, ""]:
+    mesh, biases = weights.mesh, weights.coefficients[..., -1:]
+    index, s = mesh.locate(p)
+    whole = mesh.lengths * jnp.sum(biases**2, axis=(1, 2, 3))
+    part = restricted(biases[index], 0 * s, s, biases.shape[1] - 1)
+    before = jnp.arange(mesh.capacity) < index
+    return jnp.sum(whole * before) + s * mesh.lengths[index] * jnp.sum(part**2)

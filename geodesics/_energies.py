@@ -1,0 +1,139 @@
+"""The metric that the features induce, and the energies of a state in it."""
+
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
+
+from bvpax.control import is_traced
+from geodesics import _dynamics as dynamics
+from geodesics._activations import Activation, as_activation
+from geodesics._problem import Problem
+
+GAMMA = 1e-3  # relative to ‖K‖; the paper uses 1e-4 to 1e-2
+
+State = Float[Array, "w n"]
+Scalar = Float[Array, ""]
+
+
+class Metric(eqx.Module):
+    """⟨M, M′⟩_γ = tr(M (K + γ)⁻¹ M′ᵀ) with K = σ(A)ᵀσ(A), which is never formed.
+
+    ‖M‖²_γ is the least ‖W‖² + ‖M − W σ(A)‖²/γ. At γ = 0, what no W reaches is left out.
+    """
+
+    features: Float[Array, "columns n"]
+    ridge: Float[Array, "n columns"]  # σ(A)ᵀ (σ(A) σ(A)ᵀ + γ)⁻¹
+    gamma: Scalar
+
+    def __init__(self, features: Float[Array, "columns n"], gamma: ArrayLike, relative: bool):
+        columns, samples = features.shape
+        gamma = jnp.asarray(gamma, features.dtype)
+        if relative:
+            gamma *= jnp.linalg.eigvalsh(features @ features.T)[-1]
+        root = jnp.where(gamma > 0, jnp.sqrt(jnp.where(gamma > 0, gamma, 1)), 0)
+        padded = jnp.hstack([features, root * jnp.eye(columns, dtype=features.dtype)])
+        rounding = jnp.finfo(features.dtype).eps * (columns + samples**0.5)
+        self.ridge = jnp.linalg.pinv(padded, rtol=rounding)[:samples]
+        self.features, self.gamma = features, gamma
+
+    def inner(self, left: State, right: State) -> Scalar:
+        fits = left @ self.ridge, right @ self.ridge
+        missed = jnp.vdot(left - fits[0] @ self.features, right - fits[1] @ self.features)
+        return jnp.vdot(*fits) + missed / jnp.where(self.gamma > 0, self.gamma, jnp.inf)
+
+
+@jax.default_matmul_precision("highest")
+def cost_of_identity(
+    A: Float[ArrayLike, "n w"],
+    gamma: ArrayLike = GAMMA,
+    *,
+    relative: bool = True,
+    activation: str | Activation = "relu",
+    bias: bool = True,
+) -> Scalar:
+    """‖A‖²_γ: the squared norm of the weights that map σ(A) back to A. It counts A's dimensions.
+
+    Args:
+        gamma: directions of σ(A) whose squared singular value is below γ fade out of the count.
+            Zero gives ‖A σ(A)⁺‖², which counts every direction above rounding.
+        relative: whether γ is `gamma` times the largest squared singular value, or `gamma` itself.
+    """
+    A = jnp.asarray(A)
+    if A.ndim != 2:
+        raise ValueError(f"A must have shape (samples, neurons), not {A.shape}.")
+    check_gamma(gamma)
+    A = A.T.astype(jnp.result_type(A, float))
+    features = dynamics.features(A, as_activation(activation), bias)
+    return Metric(features, gamma, relative).inner(A, A)
+
+
+def check_gamma(gamma: ArrayLike) -> None:
+    if not is_traced(gamma) and not 0 <= np.asarray(gamma) < np.inf:
+        raise ValueError(f"gamma must be zero or positive, and finite, not {gamma}.")
+
+
+class Energies(NamedTuple):
+    """What one layer's A, B and W say. `diagnose` describes each."""
+
+    gamma: Scalar
+    cost_of_identity: Scalar
+    stable_cost_of_identity: Scalar
+    stable_rank: Scalar
+    speed: Scalar
+    kinetic_energy: Scalar
+    potential_energy: Scalar
+    cross_term: Scalar
+    hamiltonian: Scalar
+    stable_hamiltonian: Scalar
+    momentum_norm: Scalar
+    pull_norm: Scalar
+    weight_norm: Scalar
+    negativity: Scalar
+    activation_spectrum: Float[Array, " w"]
+    weight_spectrum: Float[Array, " w"]
+
+
+def energies(
+    problem: Problem,
+    A: State,
+    B: State,
+    W: Float[Array, "w columns"],
+    gamma: ArrayLike,
+    relative: bool,
+) -> Energies:
+    depth, activation, bias = problem.depth, problem.activation, problem.bias
+    hamiltonian = dynamics.hamiltonian(A, B, depth, activation, bias)
+    pull = dynamics.optimal_weights(A, B, 1, activation, bias)
+    # So scaled, a sample of weight 2 counts as two samples, each with half its momentum.
+    counts = jnp.sqrt(problem.shares * len(problem.inputs))
+    features = counts * dynamics.features(A, activation, bias)
+    velocity = counts * dynamics.velocity(A, W, depth, activation)
+    A, B = counts * A, B / jnp.where(counts > 0, counts, 1)
+
+    metric = Metric(features, gamma, relative)
+    identity, squared_speed = metric.inner(A, A), metric.inner(velocity, velocity)
+    kinetic, potential = squared_speed / (2 * depth), -depth / 2 * identity
+    spectrum = jnp.linalg.svdvals(A)
+    size = jnp.maximum(jnp.sum(A**2), jnp.finfo(A.dtype).tiny)
+    return Energies(
+        gamma=metric.gamma,
+        cost_of_identity=Metric(features, 0, False).inner(A, A),
+        stable_cost_of_identity=identity,
+        stable_rank=jnp.sum(spectrum) ** 2 / size,
+        speed=jnp.sqrt(squared_speed),
+        kinetic_energy=kinetic,
+        potential_energy=potential,
+        cross_term=metric.inner(velocity, A),
+        hamiltonian=hamiltonian,
+        stable_hamiltonian=kinetic + potential,
+        momentum_norm=jnp.linalg.norm(B),
+        pull_norm=jnp.linalg.norm(pull),
+        weight_norm=jnp.linalg.norm(W),
+        negativity=jnp.linalg.norm(jnp.minimum(A, 0)) / jnp.sqrt(size),
+        activation_spectrum=jnp.pad(spectrum, (0, len(A) - len(spectrum))) / A.shape[1] ** 0.5,
+        weight_spectrum=jnp.linalg.svdvals(W[:, : problem.width]),
+    )

@@ -1,0 +1,65 @@
+"""What each direction through the middle of a finite network is worth, and how to drop the least.
+
+This is balanced truncation. With C the covariance of the activations and G that of the outputs'
+sensitivity to them, the eigenvalues of C·G are the costs of replacing each direction by its mean.
+"""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float
+
+from bvpax.kernels import kernel
+from geodesics._direct.discrete import Passes, Path
+from geodesics._direct.preconditioner import random_output_direction
+from geodesics._direct.schemes import Euler
+from geodesics._geodesic import Geodesic
+from geodesics._models import FiniteLeakyResNet
+
+MIDDLE = 0.25, 0.75
+
+
+class Directions(eqx.Module):
+    """Of what leaves each layer but the last, from the most valuable down."""
+
+    middle: Bool[Array, " layers"]
+    worths: Float[Array, "layers w"]
+    means: Float[Array, "layers w"]
+    axes: Float[Array, "layers w w"]
+    readers: Float[Array, "layers w w"]  # give the coordinates along the axes
+
+    @property
+    def worth(self) -> Float[Array, " w"]:
+        """Everything passes through every layer, so the narrowest one counts."""
+        return jnp.min(jnp.where(self.middle[:, None], self.worths, jnp.inf), axis=0)
+
+    def keeping(self, count: int, network: FiniteLeakyResNet) -> FiniteLeakyResNet:
+        """The network, with all but `count` directions held at their means in the middle."""
+        W, kept = network.weights[:-1], jnp.arange(self.axes.shape[1]) < count
+        projections = (self.axes * kept) @ self.readers
+        dropped = self.means - jnp.matvec(projections, self.means)
+        narrowed = (projections @ W).at[..., -1].add(network.depth * dropped)
+        W = network.weights.at[:-1].set(jnp.where(self.middle[:, None, None], narrowed, W))
+        return eqx.tree_at(lambda network: network.weights, network, W)
+
+
+@kernel
+def directions(geodesic: Geodesic) -> Directions:
+    problem = geodesic.problem
+    passes = Passes(problem, Euler(), Path.from_weights(geodesic.weights, problem.depth))
+    probes, _ = passes.backward(random_output_direction(problem, passes.final, jax.random.key(0)))
+
+    def balanced(row: tuple[Array, Array]) -> tuple[Array, Array, Array, Array]:
+        A, probe = row
+        sensitivity = probe @ probe.T / 2
+        variances, vectors = jnp.linalg.eigh(jnp.cov(A, bias=True))
+        root = vectors * jnp.sqrt(jnp.maximum(variances, 0))
+        worths, rotation = jnp.linalg.eigh(root.T @ sensitivity @ root)
+        worths, axes = jnp.maximum(worths[::-1], 0), root @ rotation[:, ::-1]
+        readers = axes.T @ sensitivity / jnp.where(worths > 0, worths, jnp.inf)[:, None]
+        return worths, A.mean(axis=1), axes, readers
+
+    nodes = passes.path.mesh.nodes
+    middle = (nodes[1:-1] > MIDDLE[0]) & (nodes[:-2] < MIDDLE[1])
+    return Directions(middle, *lax.map(balanced, (passes.states[1:], probes[1:])))

@@ -1,0 +1,131 @@
+"""One network for a task, and what it says of the rank."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple, cast
+
+import equinox as eqx
+import jax
+import numpy as np
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from geodesics._collapse import LIVE_SINGULAR_VALUE, price_of_direction
+from geodesics._diagnostics import diagnose
+from geodesics._direct.method import BUDGET
+from geodesics._direct.plan import Level
+from geodesics._geodesic import Geodesic
+from geodesics._layers import Layers
+from geodesics._models import FiniteLeakyResNet
+from geodesics._outcome import Reason
+from geodesics._problem import Problem
+from geodesics._rank.data import Task
+from geodesics._rank.directions import MIDDLE, Directions, directions
+from geodesics._solve import solve
+from geodesics._steps import Steps
+
+_STEPS = Steps(40, "adaptive")
+_GRADIENTS = 900  # for one fit
+_FEWEST_GRADIENTS, _MOST_WORK = 300, 8.0  # for wide networks; the work is in nominal seconds
+# The bias's row of ones sets ‖K‖, and the activations in a bottleneck are far smaller.
+_GAMMA = 1e-5
+
+
+class Difference(NamedTuple):
+    """Between two held-out errors, on the same samples."""
+
+    mean: float
+    error: float  # the standard one
+
+    @classmethod
+    def of(cls, worse: np.ndarray, better: np.ndarray) -> "Difference":
+        differences = worse - better
+        return cls(float(differences.mean()), float(differences.std(ddof=1) / len(worse) ** 0.5))
+
+
+@dataclasses.dataclass(frozen=True)
+class Fit:
+    geodesic: Geodesic
+    directions: Directions
+    errors: Float[np.ndarray, " n"]  # held out
+
+    @property
+    def depth(self) -> float:
+        return float(self.geodesic.problem.depth)
+
+    @property
+    def decay(self) -> float:
+        return float(self.geodesic.problem.weight_decay)
+
+    @property
+    def train_error(self) -> float:
+        return float(self.geodesic.problem.cost(self.geodesic.trajectory.final))
+
+    @property
+    def threshold(self) -> float:
+        return float(price_of_direction(self.geodesic.problem))
+
+    @property
+    def count(self) -> int:
+        """How many directions are worth their price."""
+        return int(np.sum(np.asarray(self.directions.worth) > self.threshold))
+
+    @property
+    def network(self) -> FiniteLeakyResNet:
+        return cast(FiniteLeakyResNet, self.geodesic.model)
+
+    def keeping(self, count: int) -> FiniteLeakyResNet:
+        return self.directions.keeping(count, self.network)
+
+    @functools.cached_property
+    def evidence(self) -> dict[str, Any]:
+        depth, along = self.depth, diagnose(self.geodesic, gamma=_GAMMA, progress=False)
+        middle = along.sel(p=slice(*MIDDLE))
+        slowest = middle.isel(p=int(np.argmin(middle.stable_cost_of_identity.values)))
+        spectrum = slowest.weight_spectrum.values / depth
+        live = int(np.sum(spectrum > LIVE_SINGULAR_VALUE))
+        padded = np.concatenate([[1], spectrum, [0]])
+        return {
+            "directions": self.count,
+            "hamiltonian_rank": -2 * float(slowest.stable_hamiltonian) / depth,
+            "min_cost_of_identity": float(slowest.stable_cost_of_identity),
+            "spectral_rank": live,
+            "spectral_gap": padded[live] / max(padded[live + 1], np.finfo(spectrum.dtype).eps),
+            "test_error": self.errors.mean(),
+            "train_error": self.train_error,
+            "threshold": self.threshold,
+            "weight_spectrum": spectrum,
+            "worth": np.asarray(self.directions.worth),
+        }
+
+
+@eqx.filter_jit
+def _predict(network: FiniteLeakyResNet, inputs: Array) -> Array:
+    return jax.vmap(network)(inputs)
+
+
+@dataclasses.dataclass(frozen=True)
+class Fitter:
+    task: Task
+    width: int
+    effort: float
+    dtype: DTypeLike
+    key: PRNGKeyArray
+    announce: Callable[[float, float], None]  # is told each depth and weight decay
+
+    def __call__(self, depth: float, decay: float, start: FiniteLeakyResNet | None) -> Fit:
+        """Raises KeyboardInterrupt, where a solve would return its best so far."""
+        self.announce(depth, decay)
+        task = self.task
+        data = (side.astype(self.dtype) for side in (task.inputs, task.targets))
+        problem = Problem(*data, depth, decay, width=self.width)
+        work = Level.of_layers(problem, _STEPS).work(problem, float(_STEPS.layers))
+        budget = np.clip(_MOST_WORK, _FEWEST_GRADIENTS * work, _GRADIENTS * work)
+        effort = self.effort * float(budget) / BUDGET
+        method = Layers(_STEPS.layers, _STEPS.rule, effort=effort, restarts=0)
+        geodesic = solve(problem, method=method, init=start, key=self.key, progress=False)
+        if geodesic.outcome.code == Reason.INTERRUPTED:
+            raise KeyboardInterrupt
+        predictions = _predict(geodesic.model, task.test_inputs.astype(self.dtype))
+        return Fit(geodesic, directions(geodesic), task.errors(np.asarray(predictions, float)))

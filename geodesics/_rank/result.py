@@ -1,0 +1,93 @@
+"""A rank, with its evidence."""
+
+import dataclasses
+
+import xarray as xr
+
+from geodesics._geodesic import Geodesic
+from geodesics._summary import format_rows
+
+DESCRIPTIONS = {
+    "directions": "directions worth more than the threshold",
+    "hamiltonian_rank": "−2H_γ/D at the narrowest layer",
+    "min_cost_of_identity": "least ‖A‖²_γ in the middle of the path",
+    "spectral_rank": "singular values of W above D/2 at the narrowest layer",
+    "spectral_gap": "the last of those, over the next",
+    "test_error": "held-out squared error",
+    "train_error": "squared error",
+    "threshold": "λD/2",
+    "narrower_loss": "held-out error that one direction fewer adds",
+    "narrower_loss_error": "its standard error",
+    "weight_spectrum": "singular values of W / D at the narrowest layer",
+    "worth": "error that holding each direction at its mean would add",
+}
+_COLUMNS = {
+    "depth": ("D", "g"),
+    "directions": ("directions", "d"),
+    "hamiltonian_rank": ("−2H/D", ".2f"),
+    "min_cost_of_identity": ("min COI", ".2f"),
+    "spectral_rank": ("gap after", "d"),
+    "spectral_gap": ("gap ×", ".1f"),
+    "test_error": ("test error", ".2%"),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class RankEstimate:
+    """How many dimensions a task needs. Print it for a summary.
+
+    Attributes:
+        rank: the best single answer.
+        low, high: the range that the evidence spans.
+        confident: whether all of the evidence gives `rank`.
+        message: the verdict, in words.
+        threshold: a direction that explains less of the targets' variance than this, in their
+            own units, is not counted.
+        target_variance: the targets' total variance.
+        evidence: by depth. Errors, thresholds and worths are shares of `target_variance`.
+        baselines: by rank, the share of the targets' variance that PCA leaves, and the held-out
+            error of reduced-rank regression.
+        pca_rank, regression_rank: what those give at the same threshold.
+        samples, test_samples: how many were fitted and held out.
+        geodesic: the last network, from the inputs' scaled principal components to the targets'.
+            It is None if either is constant.
+    """
+
+    rank: int
+    low: int
+    high: int
+    confident: bool
+    message: str
+    threshold: float
+    target_variance: float
+    evidence: xr.Dataset
+    baselines: xr.Dataset
+    pca_rank: int
+    regression_rank: int
+    samples: int
+    test_samples: int
+    geodesic: Geodesic | None
+
+    def __repr__(self) -> str:
+        doubt = f" (between {self.low} and {self.high})" if self.low < self.high else " (unsure)"
+        title = f"Rank {self.rank}{'' if self.confident else doubt}"
+        if self.geodesic is None:
+            return f"{title}\n{format_rows({'verdict': self.message})}"
+        problem = self.geodesic.problem
+        share = self.threshold / self.target_variance
+        error = float(self.baselines.regression_error.sel(rank=self.regression_rank))
+        rows = {
+            "verdict": self.message,
+            "threshold": f"{self.threshold:.3g}, which is {share:.2%} of the targets' variance",
+            "network": f"width {problem.width}, λ = {problem.weight_decay:.3g}, {problem.dtype}",
+            "samples": f"{self.samples} fitted, {self.test_samples} held out",
+            "PCA of targets": f"rank {self.pca_rank}",
+            "linear fit": f"rank {self.regression_rank}, with a test error of {error:.2%}",
+        }
+        columns = [
+            [heading, *(format(value, style) for value in self.evidence[name].values)]
+            for name, (heading, style) in _COLUMNS.items()
+        ]
+        columns = [[cell.rjust(max(map(len, cells)) + 2) for cell in cells] for cells in columns]
+        table = "\n".join(map("".join, zip(*columns, strict=True)))
+        return f"{title}\n{format_rows(rows)}\n\n{table}"
