@@ -13,8 +13,14 @@ if TYPE_CHECKING:
     from geodesics._curvature import curvature as curvature
     from geodesics._diagnostics import diagnose as diagnose
     from geodesics._direct.method import Direct as Direct
+    from geodesics._directions import prune as prune
     from geodesics._energies import cost_of_identity as cost_of_identity
-    from geodesics._figures import plot_overview as plot_overview
+    from geodesics._figures.along import plot_energies as plot_energies
+    from geodesics._figures.along import plot_spectra as plot_spectra
+    from geodesics._figures.overview import plot_overview as plot_overview
+    from geodesics._figures.paths import plot_convergence as plot_convergence
+    from geodesics._figures.paths import plot_paths as plot_paths
+    from geodesics._figures.rank import plot_rank as plot_rank
     from geodesics._flow import flow as flow
     from geodesics._geodesic import Geodesic as Geodesic
     from geodesics._history import History as History
@@ -27,6 +33,7 @@ if TYPE_CHECKING:
     from geodesics._problem import Problem as Problem
     from geodesics._rank.estimate import estimate_rank as estimate_rank
     from geodesics._rank.result import RankEstimate as RankEstimate
+    from geodesics._report import write_report as write_report
     from geodesics._solve import solve as solve
     from geodesics._storage import load as load
     from geodesics._weights import WeightPath as WeightPath
@@ -59,8 +66,15 @@ _MODULES = {
     "flow": "_flow",
     "load": "_storage",
     "minima": "_minima",
-    "plot_overview": "_figures",
+    "plot_convergence": "_figures.paths",
+    "plot_energies": "_figures.along",
+    "plot_overview": "_figures.overview",
+    "plot_paths": "_figures.paths",
+    "plot_rank": "_figures.rank",
+    "plot_spectra": "_figures.along",
+    "prune": "_directions",
     "solve": "_solve",
+    "write_report": "_report",
 }
 __all__ = list(_MODULES)  # pyright: ignore[reportUnsupportedDunderAll]
 

@@ -9,6 +9,7 @@ from geodesics._weights import WeightPath
 # A direction that crosses the bottleneck gives W a singular value near D, and a dead one near 0.
 LIVE_SINGULAR_VALUE = 0.5
 _NEGLIGIBLE_VARIANCE = 0.01
+MIDDLE = 0.25, 0.75  # of the depth, where a bottleneck is looked for
 
 
 def live_directions(problem: Problem, weights: WeightPath) -> Int[Array, ""]:

@@ -9,6 +9,7 @@ import xarray as xr
 from jaxtyping import Array, ArrayLike, Float
 
 from bvpax.kernels import kernel
+from geodesics._collapse import LIVE_SINGULAR_VALUE, MIDDLE
 from geodesics._energies import GAMMA, Energies, check_gamma, energies
 from geodesics._geodesic import Geodesic
 from geodesics._progress import tracked
@@ -40,6 +41,9 @@ DESCRIPTIONS = {
     "total_length": "∫ ‖dA/dp‖_γ from 0 to 1",
     "bottleneck_start": "where the longest slow stretch starts",
     "bottleneck_end": "where the longest slow stretch ends",
+    "narrowest": "the p between 1/4 and 3/4 with the least ‖A‖²_γ",
+    "spectral_rank": "how many singular values of W exceed D/2 there",
+    "spectral_gap": "the last of those, over the next",
     "mean_hamiltonian": "H, as the steady depth average",
     "depth": "D",
     "weight_decay": "λ",
@@ -102,6 +106,7 @@ def diagnose(
         total_length=length[-1],
         bottleneck_start=start,
         bottleneck_end=end,
+        **_narrowest(grid, found, float(problem.depth)),
         mean_hamiltonian=float(geodesic.hamiltonian),
         depth=float(problem.depth),
         weight_decay=float(problem.weight_decay),
@@ -116,6 +121,15 @@ def _longest_slow_stretch(edges: np.ndarray, fast: np.ndarray) -> tuple[float, f
     slow = [list(run) for is_fast, run in runs if not is_fast]
     spans = [(float(edges[run[0]]), float(edges[run[-1] + 1])) for run in slow]
     return max(spans, key=lambda span: span[1] - span[0], default=(np.nan, np.nan))
+
+
+def _narrowest(grid: np.ndarray, found: Energies, depth: float) -> dict[str, float]:
+    middle = (grid >= MIDDLE[0]) & (grid <= MIDDLE[1])
+    index = np.argmin(np.where(middle, found.stable_cost_of_identity, np.inf))
+    spectrum = np.concatenate([[1], found.weight_spectrum[index] / depth, [0]])
+    live = int(np.sum(spectrum[1:] > LIVE_SINGULAR_VALUE))
+    gap = spectrum[live] / max(spectrum[live + 1], np.finfo(grid.dtype).eps)
+    return {"narrowest": grid[index], "spectral_rank": live, "spectral_gap": gap}
 
 
 @kernel

@@ -19,6 +19,7 @@ class _LayerSearch(Minimiser):
     steps: Steps = eqx.field(static=True)
     effort: float = eqx.field(static=True)
     restarts: int | None = eqx.field(static=True)
+    sharpen: bool = eqx.field(static=True)
 
     def plan(self, problem: Problem, warm: bool) -> Plan:
         return Plan(Level.of_layers(problem, self.steps), None, warm)
@@ -33,7 +34,7 @@ class Layers(eqx.Module):
             "adaptive", where every layer changes A by the same share, as far as ρ·D stays below
             1 (or 1.25 times its mean, if that is more).
         irregularity: the a of irregular steps.
-        effort, restarts: as in `Direct`, whose optimiser is the default.
+        effort, restarts, sharpen: as in `Direct`, whose optimiser is the default.
         optimizer: an optax optimiser to use instead, or several to use in turn. They train W/D,
             from near the identity, and J already includes the weight decay.
         epochs: how many each optax optimiser gets.
@@ -51,6 +52,7 @@ class Layers(eqx.Module):
         irregularity: float = IRREGULARITY,
         effort: float = 1.0,
         restarts: int | None = None,
+        sharpen: bool = True,
         optimizer: optax.GradientTransformation
         | Sequence[optax.GradientTransformation]
         | None = None,
@@ -61,10 +63,12 @@ class Layers(eqx.Module):
         if optimizer is None:
             if epochs is not None or batch_size is not None:
                 raise ValueError("epochs and batch_size need an optax optimizer. Pass one too.")
-            self.search = _LayerSearch(steps=self.steps, effort=effort, restarts=restarts)
+            self.search = _LayerSearch(
+                steps=self.steps, effort=float(effort), restarts=restarts, sharpen=sharpen
+            )
             return
-        if effort != 1 or restarts is not None:
-            raise ValueError("effort and restarts do not apply to an optax optimizer. Set epochs.")
+        if effort != 1 or restarts is not None or not sharpen:
+            raise ValueError("effort, restarts and sharpen do not apply to an optax optimizer.")
         optimizers = (optimizer,) if hasattr(optimizer, "update") else tuple(optimizer)
         counts = tuple(epochs) if isinstance(epochs, Sequence) else (epochs,)
         if len(counts) != len(optimizers) or not all(n and operator.index(n) > 0 for n in counts):

@@ -66,7 +66,10 @@ def summary(geodesic: "Geodesic") -> str:
         names, counts = np.unique(geodesic.outcome.name, return_counts=True)
         tally = ", ".join(f"{count} {name}" for name, count in zip(names, counts, strict=True))
         return f"Geodesics, a batch of shape {geodesic.objective.shape}: {tally}"
+    return f"Geodesic: {geodesic.outcome}\n{format_rows(summary_rows(geodesic))}"
 
+
+def summary_rows(geodesic: "Geodesic") -> dict[str, str]:
     problem, certificate, outcome = geodesic.problem, geodesic.certificate, geodesic.outcome
     rows = {
         "problem": (
@@ -94,7 +97,7 @@ def summary(geodesic: "Geodesic") -> str:
         rows["collapsed"] = collapse_reason(geodesic)
     if not outcome.certified:
         rows["reason"] = str(outcome.advice)
-    return f"Geodesic: {outcome}\n{format_rows(rows)}"
+    return rows
 
 
 def format_rows(rows: dict[str, str]) -> str:

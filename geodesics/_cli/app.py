@@ -41,6 +41,18 @@ class Decimal(enum.StrEnum):
 
 
 Data = Annotated[Path, Argument(help="A CSV, TSV or NPZ file with a row for each sample.")]
+Run = Annotated[Path, Argument(help="A file that `solve` saved.")]
+Targets = Annotated[
+    str | None, Option(help="Columns to predict, as a,b. A text column is taken as classes.")
+]
+Inputs = Annotated[
+    str | None, Option(help="Input columns.", show_default="the other columns of numbers")
+]
+Categorical = Annotated[
+    str | None, Option(help="Columns to treat as classes: text inputs, or a numbered target.")
+]
+Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="For the split and the starts.")]
+Effort = Annotated[float, Option(help="Scales the budget of work.")]
 Precision = Annotated[Dtype, Option(help="The precision to compute in.")]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
 DropMissing = Annotated[bool, Option("--drop-missing", help="Leave out rows with missing values.")]
@@ -68,19 +80,13 @@ def _command() -> Iterator[None]:
 @app.command()
 def solve(
     data: Data,
-    targets: Annotated[
-        str | None, Option(help="Columns to predict, as a,b. A text column is taken as classes.")
-    ] = None,
-    inputs: Annotated[
-        str | None, Option(help="Input columns.", show_default="the other columns of numbers")
-    ] = None,
-    categorical: Annotated[
-        str | None, Option(help="Columns to treat as classes: text inputs, or a numbered target.")
-    ] = None,
+    targets: Targets = None,
+    inputs: Inputs = None,
+    categorical: Categorical = None,
     drop_missing: DropMissing = False,
     decimal: DecimalMark = None,
     test_fraction: Annotated[float, Option(help="The share of the rows to hold out.")] = 0.0,
-    seed: Annotated[int, Option(min=0, max=2**32 - 1, help="For the split and the starts.")] = 0,
+    seed: Seed = 0,
     depth: Annotated[
         float | None, Option(help="The effective depth D.", show_default="8; 1 for classes")
     ] = None,
@@ -101,7 +107,7 @@ def solve(
     method: Annotated[
         Method, Option(help="The last two refine small, smooth problems.")
     ] = Method.direct,
-    effort: Annotated[float, Option(help="Scales the budget of work.")] = 1.0,
+    effort: Effort = 1.0,
     max_seconds: Annotated[
         float | None, Option(help="End the search by then, and keep the best path.")
     ] = None,
@@ -114,9 +120,10 @@ def solve(
     """Find a geodesic from a table's inputs to its targets. Ctrl-C keeps the best path so far."""
     with _command():
         from geodesics._cli import solve as job
+        from geodesics._cli.task import read_task
 
         out = job.destination(out, data)
-        task = job.read_task(
+        task = read_task(
             data, targets, inputs, categorical, loss, drop_missing, decimal, test_fraction, seed
         )
         problem = job.pose(task, depth, weight_decay, width, activation, sharpness, bias, dtype)
@@ -127,7 +134,7 @@ def solve(
 
 @app.command()
 def predict(
-    run: Annotated[Path, Argument(help="A file that `solve` saved.")],
+    run: Run,
     data: Data,
     out: Annotated[
         Path | None, Option(help="A CSV file to write.", show_default="standard output")
@@ -145,6 +152,57 @@ def predict(
         from geodesics._cli.predict import predict
 
         predict(run, data, out, probabilities, drop_missing, decimal, dtype, as_json)
+
+
+@app.command()
+def rank(
+    data: Data,
+    targets: Targets = None,
+    inputs: Inputs = None,
+    categorical: Categorical = None,
+    standardize: Annotated[
+        bool,
+        Option("--standardize", "--standardise", help="Scale each column, if their units differ."),
+    ] = False,
+    drop_missing: DropMissing = False,
+    decimal: DecimalMark = None,
+    effort: Effort = 1.0,
+    max_samples: Annotated[int, Option(help="The most rows to fit, and to hold out.")] = 2000,
+    seed: Seed = 0,
+    dtype: Precision = Dtype.float32,
+    figure: Annotated[Path | None, Option(help="Where to draw the evidence.")] = None,
+    as_json: AsJson = False,
+    quiet: Quiet = False,
+) -> None:
+    """Say how many dimensions it takes to predict a table's targets, and on what evidence."""
+    with _command():
+        from geodesics._cli import rank as job
+        from geodesics._cli.output import figure_kind
+        from geodesics._cli.task import read_task
+
+        kind = figure_kind(figure, data) if figure else ""
+        task = read_task(data, targets, inputs, categorical, None, drop_missing, decimal, 0, seed)
+        result = job.estimate(task, standardize, effort, max_samples, dtype, seed, not quiet)
+        job.show(task, result, as_json)
+        if figure:
+            job.draw(result, figure, kind)
+
+
+@app.command()
+def report(
+    run: Run,
+    out: Annotated[
+        Path | None, Option(help="The page to write.", show_default="RUN.html, unless taken")
+    ] = None,
+    gamma: Annotated[float, Option(help="For the costs of identity, relative to ‖K‖.")] = 1e-3,
+    as_json: AsJson = False,
+    quiet: Quiet = False,
+) -> None:
+    """Write one self-contained HTML page with a saved geodesic's certificate and figures."""
+    with _command():
+        from geodesics._cli.report import report
+
+        report(run, out, gamma, as_json, not quiet)
 
 
 @app.command()

@@ -1,14 +1,13 @@
 """`geodesics demo`: four inputs and four targets, with one number's worth of signal between."""
 
-import io
 from pathlib import Path
 
 import numpy as np
-from matplotlib.backend_bases import FigureCanvasBase
 
 from geodesics._activations import Softplus
-from geodesics._cli.output import check_destination, print_result
-from geodesics._figures import plot_overview
+from geodesics._cli.output import figure_kind, print_result
+from geodesics._figures.overview import plot_overview
+from geodesics._figures.style import image_of
 from geodesics._files import write_atomically
 from geodesics._problem import Problem
 from geodesics._solve import solve
@@ -22,12 +21,7 @@ def demo_problem(dtype: str) -> Problem:
 
 
 def demo(out: Path, dtype: str, as_json: bool, progress: bool) -> None:
-    check_destination(out)
-    kind = out.suffix[1:].lower()
-    if kind not in FigureCanvasBase.get_supported_filetypes():
-        raise ValueError(f"Cannot draw a figure as {out}. End its name in .png, .pdf or .svg.")
+    kind = figure_kind(out)
     geodesic = solve(demo_problem(dtype), progress=progress)
-    image = io.BytesIO()
-    plot_overview(geodesic).savefig(image, format=kind, dpi=150)
-    write_atomically(out, image.getbuffer())
+    write_atomically(out, image_of(plot_overview(geodesic), kind))
     print_result(geodesic, as_json, {"figure": str(out)}, {"figure": str(out)})

@@ -1,5 +1,6 @@
 """What the commands print, and where they may write."""
 
+import itertools
 import json
 import math
 from pathlib import Path
@@ -16,13 +17,29 @@ def note(text: str) -> None:
     typer.echo(text, err=True)
 
 
+def unused_name(path: Path) -> Path:
+    """`path` or, if that is taken, the first of name-2, name-3 and so on that is not."""
+    numbered = (path.with_stem(f"{path.stem}-{n}") for n in itertools.count(2))
+    return next(name for name in itertools.chain([path], numbered) if not name.exists())
+
+
 def check_destination(out: Path, *sources: Path) -> None:
     check_writable(out)
     if out.exists() and any(source.exists() and out.samefile(source) for source in sources):
         raise ValueError(f"--out {out} would overwrite a file that is being read. Choose another.")
 
 
-def _number(value: Any) -> float | None:
+def figure_kind(out: Path, *sources: Path) -> str:
+    """The format that a figure's name asks for, once it is clear that it can be written."""
+    from matplotlib.backend_bases import FigureCanvasBase  # slow, and most commands draw nothing
+
+    check_destination(out, *sources)
+    if (kind := out.suffix[1:].lower()) not in FigureCanvasBase.get_supported_filetypes():
+        raise ValueError(f"Cannot draw a figure as {out}. End its name in .png, .pdf or .svg.")
+    return kind
+
+
+def json_number(value: Any) -> float | None:
     """JSON has no infinity."""
     return float(value) if math.isfinite(value) else None
 
@@ -36,16 +53,16 @@ def print_result(
         return
     problem, certificate = geodesic.problem, geodesic.certificate
     common = {
-        "objective": _number(geodesic.objective),
+        "objective": json_number(geodesic.objective),
         "certified": bool(geodesic.certified),
         "outcome": geodesic.outcome.name,
         "reason": geodesic.outcome.reason,
         "collapsed": bool(geodesic.collapsed),
         "message": collapse_reason(geodesic) if geodesic.collapsed else geodesic.outcome.advice,
-        "hamiltonian": _number(geodesic.hamiltonian) if geodesic.certified else None,
-        "hamiltonian_range": [_number(end) for end in certificate.hamiltonian_range],
+        "hamiltonian": json_number(geodesic.hamiltonian) if geodesic.certified else None,
+        "hamiltonian_range": [json_number(end) for end in certificate.hamiltonian_range],
         "certificate": {
-            name: _number(getattr(certificate, name))
+            name: json_number(getattr(certificate, name))
             for name in ("stationarity", "drift", "objective_error", "tol", "smoothing")
         },
         "samples": len(problem.inputs),

@@ -22,9 +22,8 @@ _ROUGH, _COMPARABLE, _SETTLED = 3e-2, 3e-3, 1e-3
 _STAGE_EVALUATIONS = 200
 _CONTENDER = 1.01  # an attempt within this factor of the best gets a finer stage
 _SHARPENING = 0.6
-_RELU_RESOLUTION = (
-    3e-4  # sharpening ends when it gains less than this share of J, or less if it is cheap
-)
+# Sharpening ends when it gains less than this share of J, or less if it is cheap.
+_RELU_RESOLUTION = 3e-4
 
 
 def explore(search: Search, evaluations: Array) -> Search:
@@ -42,7 +41,7 @@ def begin(search: Search, setting: Setting, path: Path) -> Stage:
     target = jnp.where(settling, settled, jnp.where(refining, _COMPARABLE, _ROUGH))
     work = jnp.where(settling, search.budget - search.work, search.budget / (2 * attempt.last + 8))
     # A smooth problem no longer changes, so long stages keep the optimiser's memory.
-    long = (settling | refining) & (not isinstance(search.problem.activation, ReLU))
+    long = (settling | refining) & (not search.plan.sharpens)
     most = jnp.where(long, 4 * _STAGE_EVALUATIONS, _STAGE_EVALUATIONS)
     limit = search.affordable(level, path.mesh.count, jnp.where(search.stopping, 0, work), most)
     return Stage.begin(search.problem, level, setting, path, limit, target)
@@ -50,14 +49,16 @@ def begin(search: Search, setting: Setting, path: Path) -> Stage:
 
 def _review(search: Search) -> Search:
     stage, attempt, old = search.coarse, search.attempt, search.best
+    if isinstance(search.problem.activation, ReLU) and not search.plan.sharpens:
+        stage = stage.calmed(search.problem)
+        search = replace(search, coarse=stage)
     halved, errors = stage.halved(search.problem)
     candidate = search.judged(stage, halved, errors)
     settling = search.phase == Phase.SETTLE
     arrived = attempt.stage >= attempt.last
     succeeds = candidate.succeeds(old)
-    if (
-        search.plan.coarse.steps
-    ):  # new steps may raise J, and are still the ones that were asked for
+    if search.plan.coarse.steps:
+        # New steps may raise J, and are still the ones that were asked for.
         succeeds |= stage.converged
     better = arrived & jnp.where(settling, succeeds, candidate.score < old.score)
     unpruned = better & (candidate.rank != old.rank)
@@ -100,7 +101,9 @@ def _continued(search: Search, halved: Passes, errors: MeshErrors, candidate: Ca
     arrived = attempt.stage >= attempt.last
     attempt = attempt._replace(stage=jnp.where(search.stopping, attempt.last, attempt.stage + 1))
     sharper = stage.setting._replace(smoothing=_SHARPENING * stage.setting.smoothing)
-    setting = select(settling, sharper, attempts.setting_of(problem, attempt))
+    setting = select(
+        settling & search.plan.sharpens, sharper, attempts.setting_of(problem, attempt)
+    )
 
     if steps := search.plan.coarse.steps:
         path = relayered(halved, steps, setting.depth)
@@ -129,7 +132,7 @@ def _remeshed(
 def _settled(search: Search, candidate: Candidate) -> tuple[Array, Array, Progress]:
     """Whether to settle further, polish, or certify what there is, and why."""
     stage = search.coarse
-    if isinstance(search.problem.activation, ReLU):
+    if search.plan.sharpens:
         worthwhile = _RELU_RESOLUTION * jnp.clip(search.work / 20, 0.05, 1)
         progress = search.progress.after(candidate.score, search.progress.gradient, worthwhile)
         over = progress.idle >= 3
@@ -138,6 +141,8 @@ def _settled(search: Search, candidate: Candidate) -> tuple[Array, Array, Progre
         progress = search.progress.after(candidate.score, stage.gradient, search.resolution)
         over = stage.converged | stage.descent.stuck | (progress.idle >= 2)
         stalled = replace(search, progress=progress).stall_reason
+        if isinstance(search.problem.activation, ReLU):
+            stalled = Reason.KINK
         reason = choose((over & ~search.exhausted, stalled), otherwise=Reason.BUDGET)
     phase = choose(
         (search.exhausted, Phase.CERTIFY),

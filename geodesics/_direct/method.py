@@ -12,6 +12,7 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from bvpax.control import replace, select, when
 from bvpax.kernels import kernel
+from geodesics._activations import ReLU
 from geodesics._certificate import Verified
 from geodesics._collapse import live_directions
 from geodesics._direct import attempts, explore, polish, saddles
@@ -46,6 +47,7 @@ class Minimiser(Method[Search]):
 
     effort: eqx.AbstractVar[float]
     restarts: eqx.AbstractVar[int | None]
+    sharpen: eqx.AbstractVar[bool]
 
     def __check_init__(self) -> None:
         if not 0 < self.effort < math.inf:
@@ -65,9 +67,10 @@ class Minimiser(Method[Search]):
         starts = _MOST_STARTS if start is None else 1
         cheap_work = self.effort * _CHEAP_WORK
         if self.restarts is not None:
-            starts, cheap_work = self.restarts + 1, math.inf
+            starts, cheap_work = self.restarts + 1, math.inf if self.restarts else cheap_work
         values = (tol, self.effort * BUDGET, cheap_work)
-        plan = self.plan(problem, warm=start is not None)
+        sharpens = self.sharpen and isinstance(problem.activation, ReLU)
+        plan = dataclasses.replace(self.plan(problem, warm=start is not None), sharpens=sharpens)
         return _init(plan, problem, start, key, jnp.int32(starts), jnp.array(values, problem.dtype))
 
     def advance(self, search: Search, evaluations: ArrayLike) -> Search:
@@ -144,11 +147,14 @@ class Direct(Minimiser):
             none after `init`. A few more are always made before a collapsed result is accepted.
         intervals: the mesh's capacity. By default it suits the depth, and grows if need be; where
             the depth is traced it is 64, which serves depths up to about 40.
+        sharpen: whether to end by narrowing ReLU's rounded kink, which lowers J. If not, all the
+            effort goes to one smooth problem, which on a large task makes B and H far steadier.
     """
 
     effort: float = eqx.field(static=True, default=1.0)
     restarts: int | None = eqx.field(static=True, default=None)
     intervals: int | None = eqx.field(static=True, default=None)
+    sharpen: bool = eqx.field(static=True, default=True)
 
     def __check_init__(self) -> None:
         if self.intervals is not None and self.intervals < 1:

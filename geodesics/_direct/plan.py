@@ -73,6 +73,7 @@ class Plan:
     coarse: Level
     fine: Level | None
     warm: bool  # whether the start is given. Unlike a random one, it may lie on a saddle.
+    sharpens: bool = False  # whether settling narrows ReLU's rounded kink
 
     @classmethod
     def choose(cls, problem: Problem, intervals: int | None, warm: bool = False) -> "Plan":

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from bvpax import Mesh
-from bvpax.control import replace, when
+from bvpax.control import replace, select, when
 from geodesics._activations import smoothed
 from geodesics._direct.discrete import Passes, Path
 from geodesics._direct.lbfgs import Descent, Memory, Point, minimise
@@ -98,6 +98,14 @@ class Stage(eqx.Module):
             )
         passes = Passes(self.setting.apply(problem), self.scheme, self.path.bisected())
         return passes, estimate_errors(self.path, passes, self.descent.point.aux)
+
+    def calmed(self, problem: Problem) -> "Stage":
+        """Without the jitter in stiff directions, which J hardly shows but which swamps B."""
+        old = self.descent.point
+        path = Path(self.mesh, old.x + self.descent.memory.calming(old.gradient))
+        new = Passes(self.setting.apply(problem), self.scheme, path).point()
+        calmer = jnp.linalg.norm(new.gradient) < jnp.linalg.norm(old.gradient)
+        return replace(self, descent=self.descent._replace(point=select(calmer, new, old)))
 
     def run(self, problem: Problem, evaluations: Array, key: PRNGKeyArray) -> "Stage":
         """Descend for about so many evaluations. Where it is paused does not change the result."""

@@ -11,17 +11,17 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from geodesics._collapse import LIVE_SINGULAR_VALUE, price_of_direction
+from geodesics._collapse import price_of_direction
 from geodesics._diagnostics import diagnose
 from geodesics._direct.method import BUDGET
 from geodesics._direct.plan import Level
+from geodesics._directions import Directions, directions
 from geodesics._geodesic import Geodesic
 from geodesics._layers import Layers
 from geodesics._models import FiniteLeakyResNet
 from geodesics._outcome import Reason
 from geodesics._problem import Problem
 from geodesics._rank.data import Task
-from geodesics._rank.directions import MIDDLE, Directions, directions
 from geodesics._solve import solve
 from geodesics._steps import Steps
 
@@ -81,21 +81,17 @@ class Fit:
     @functools.cached_property
     def evidence(self) -> dict[str, Any]:
         depth, along = self.depth, diagnose(self.geodesic, gamma=_GAMMA, progress=False)
-        middle = along.sel(p=slice(*MIDDLE))
-        slowest = middle.isel(p=int(np.argmin(middle.stable_cost_of_identity.values)))
-        spectrum = slowest.weight_spectrum.values / depth
-        live = int(np.sum(spectrum > LIVE_SINGULAR_VALUE))
-        padded = np.concatenate([[1], spectrum, [0]])
+        slowest = along.sel(p=along.narrowest)
         return {
             "directions": self.count,
             "hamiltonian_rank": -2 * float(slowest.stable_hamiltonian) / depth,
             "min_cost_of_identity": float(slowest.stable_cost_of_identity),
-            "spectral_rank": live,
-            "spectral_gap": padded[live] / max(padded[live + 1], np.finfo(spectrum.dtype).eps),
+            "spectral_rank": int(along.spectral_rank),
+            "spectral_gap": float(along.spectral_gap),
             "test_error": self.errors.mean(),
             "train_error": self.train_error,
             "threshold": self.threshold,
-            "weight_spectrum": spectrum,
+            "weight_spectrum": slowest.weight_spectrum.values / depth,
             "worth": np.asarray(self.directions.worth),
         }
 

@@ -1,4 +1,4 @@
-"""Pictures of a geodesic."""
+"""Both passes and the bottleneck, in one picture."""
 
 import numpy as np
 from jaxtyping import Float
@@ -6,6 +6,7 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from geodesics._figures import style
 from geodesics._geodesic import Geodesic
 
 _POINTS = 161
@@ -47,11 +48,10 @@ def plot_overview(geodesic: Geodesic, figure: Figure | None = None) -> Figure:
     V = np.asarray(geodesic.W(p))[..., : problem.width] / float(problem.depth)
     for rank, values in enumerate(np.linalg.svdvals(V).T[:_MOST_VALUES], start=1):
         spectrum.plot(p, values, label=f"$s_{{{rank}}}$")
-    spectrum.axhline(1, color="0.6", linewidth=0.8, linestyle="--", zorder=0)
+    style.reference_line(spectrum, 1)
     spectrum.set(title="Bottleneck: singular values of the weights", ylabel="$s_k(W_p)\\,/\\,D$")
     spectrum.set_ylim(top=1.12 * spectrum.get_ylim()[1])  # room for the legend
     spectrum.legend(frameon=False, loc="upper center", ncols=5, columnspacing=1, handlelength=1.2)
     for axes in (forward, backward, spectrum):
-        axes.set(xlabel="depth $p$", xlim=(0, 1))
-        axes.spines[["top", "right"]].set_visible(False)
+        style.prepared(axes).set(xlabel="depth $p$", xlim=(0, 1))
     return figure

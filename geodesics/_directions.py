@@ -4,20 +4,21 @@ This is balanced truncation. With C the covariance of the activations and G that
 sensitivity to them, the eigenvalues of C·G are the costs of replacing each direction by its mean.
 """
 
+from typing import cast
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, ArrayLike, Bool, Float
 
 from bvpax.kernels import kernel
+from geodesics._collapse import MIDDLE, price_of_direction
 from geodesics._direct.discrete import Passes, Path
 from geodesics._direct.preconditioner import random_output_direction
 from geodesics._direct.schemes import Euler
 from geodesics._geodesic import Geodesic
 from geodesics._models import FiniteLeakyResNet
-
-MIDDLE = 0.25, 0.75
 
 
 class Directions(eqx.Module):
@@ -34,7 +35,7 @@ class Directions(eqx.Module):
         """Everything passes through every layer, so the narrowest one counts."""
         return jnp.min(jnp.where(self.middle[:, None], self.worths, jnp.inf), axis=0)
 
-    def keeping(self, count: int, network: FiniteLeakyResNet) -> FiniteLeakyResNet:
+    def keeping(self, count: ArrayLike, network: FiniteLeakyResNet) -> FiniteLeakyResNet:
         """The network, with all but `count` directions held at their means in the middle."""
         W, kept = network.weights[:-1], jnp.arange(self.axes.shape[1]) < count
         projections = (self.axes * kept) @ self.readers
@@ -52,14 +53,34 @@ def directions(geodesic: Geodesic) -> Directions:
 
     def balanced(row: tuple[Array, Array]) -> tuple[Array, Array, Array, Array]:
         A, probe = row
-        sensitivity = probe @ probe.T / 2
-        variances, vectors = jnp.linalg.eigh(jnp.cov(A, bias=True))
+        mean = problem.bias * A @ problem.shares  # without a bias, only zero is free
+        deviations, sensitivity = A - mean[:, None], probe @ probe.T / 2
+        variances, vectors = jnp.linalg.eigh((deviations * problem.shares) @ deviations.T)
         root = vectors * jnp.sqrt(jnp.maximum(variances, 0))
         worths, rotation = jnp.linalg.eigh(root.T @ sensitivity @ root)
         worths, axes = jnp.maximum(worths[::-1], 0), root @ rotation[:, ::-1]
         readers = axes.T @ sensitivity / jnp.where(worths > 0, worths, jnp.inf)[:, None]
-        return worths, A.mean(axis=1), axes, readers
+        return worths, mean, axes, readers
 
     nodes = passes.path.mesh.nodes
     middle = (nodes[1:-1] > MIDDLE[0]) & (nodes[:-2] < MIDDLE[1])
     return Directions(middle, *lax.map(balanced, (passes.states[1:], probes[1:])))
+
+
+def prune(geodesic: Geodesic, keep: int | None = None) -> FiniteLeakyResNet:
+    """A finite network without the weakest directions through its middle, to start a solve from.
+
+    In a deep network, a direction that is no longer needed is a local minimum, so descent keeps it.
+
+    Args:
+        keep: how many directions; by default those that lower the cost by more than their price,
+            λD/2.
+    """
+    if not geodesic._single().finite or len(geodesic.weights.lengths) < 2:
+        raise ValueError("prune needs a finite network of two or more layers: solve with Layers.")
+    if keep is not None and not 0 <= keep <= geodesic.problem.width:
+        raise ValueError(f"keep must lie between 0 and the width, not {keep}.")
+    found = directions(geodesic)
+    worthwhile = jnp.sum(found.worth > price_of_direction(geodesic.problem))
+    network = cast(FiniteLeakyResNet, geodesic.model)
+    return found.keeping(worthwhile if keep is None else keep, network)

@@ -1,0 +1,1 @@
+"""Figures. Only those that are given no axes use pyplot."""
