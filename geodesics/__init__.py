@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from geodesics._figures.paths import plot_convergence as plot_convergence
     from geodesics._figures.paths import plot_paths as plot_paths
     from geodesics._figures.rank import plot_rank as plot_rank
+    from geodesics._figures.style import panels as panels
     from geodesics._flow import flow as flow
     from geodesics._geodesic import Geodesic as Geodesic
     from geodesics._history import History as History
@@ -66,6 +67,7 @@ _MODULES = {
     "flow": "_flow",
     "load": "_storage",
     "minima": "_minima",
+    "panels": "_figures.style",
     "plot_convergence": "_figures.paths",
     "plot_energies": "_figures.along",
     "plot_overview": "_figures.overview",

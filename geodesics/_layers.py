@@ -20,9 +20,24 @@ class _LayerSearch(Minimiser):
     effort: float = eqx.field(static=True)
     restarts: int | None = eqx.field(static=True)
     sharpen: bool = eqx.field(static=True)
+    epochs: int | None = eqx.field(static=True)
 
     def plan(self, problem: Problem, warm: bool) -> Plan:
         return Plan(Level.of_layers(problem, self.steps), None, warm)
+
+    def budget(self, problem: Problem) -> float:
+        if self.epochs is None:
+            return super().budget(problem)
+        work = Level.of_layers(problem, self.steps).work(problem, float(self.steps.layers))
+        return self.effort * self.epochs * work
+
+
+def _check_epochs(counts: tuple[int | None, ...], optimizers: int) -> None:
+    if len(counts) != optimizers or not all(n and operator.index(n) > 0 for n in counts):
+        raise ValueError(
+            f"epochs must be one positive number for each of the {optimizers} optimizers, not "
+            f"{list(counts)}."
+        )
 
 
 class Layers(eqx.Module):
@@ -37,7 +52,8 @@ class Layers(eqx.Module):
         effort, restarts, sharpen: as in `Direct`, whose optimiser is the default.
         optimizer: an optax optimiser to use instead, or several to use in turn. They train W/D,
             from near the identity, and J already includes the weight decay.
-        epochs: how many each optax optimiser gets.
+        epochs: passes over the data, for each optax optimiser. For ours, a budget in about so
+            many gradients, whatever they cost; `effort` scales it.
         batch_size: for optax; by default all samples.
     """
 
@@ -60,22 +76,24 @@ class Layers(eqx.Module):
         batch_size: int | None = None,
     ) -> None:
         self.steps = Steps(layers, steps, irregularity)
+        counts = tuple(epochs) if isinstance(epochs, Sequence) else (epochs,)
         if optimizer is None:
-            if epochs is not None or batch_size is not None:
-                raise ValueError("epochs and batch_size need an optax optimizer. Pass one too.")
+            if batch_size is not None:
+                raise ValueError("batch_size needs an optax optimizer. Pass one too.")
+            if epochs is not None:
+                _check_epochs(counts, 1)
             self.search = _LayerSearch(
-                steps=self.steps, effort=float(effort), restarts=restarts, sharpen=sharpen
+                steps=self.steps,
+                effort=float(effort),
+                restarts=restarts,
+                sharpen=sharpen,
+                epochs=counts[0],
             )
             return
         if effort != 1 or restarts is not None or not sharpen:
             raise ValueError("effort, restarts and sharpen do not apply to an optax optimizer.")
         optimizers = (optimizer,) if hasattr(optimizer, "update") else tuple(optimizer)
-        counts = tuple(epochs) if isinstance(epochs, Sequence) else (epochs,)
-        if len(counts) != len(optimizers) or not all(n and operator.index(n) > 0 for n in counts):
-            raise ValueError(
-                f"epochs must be one positive number for each of the {len(optimizers)} "
-                f"optimizers, not {epochs}."
-            )
+        _check_epochs(counts, len(optimizers))
         if batch_size is not None and operator.index(batch_size) < 1:
             raise ValueError(f"batch_size must be 1 or more, not {batch_size}.")
         self.search = Training(self.steps, optimizers, counts, batch_size)  # pyright: ignore

@@ -1,9 +1,8 @@
 """bvpax beside SciPy on the test set, and the three methods beside each other on geodesics."""
 
 import time
-from typing import Any
 
-Row = dict[str, Any]
+from geodesics_bench.harness import Row
 
 
 def against_scipy(number: int) -> list[Row]:

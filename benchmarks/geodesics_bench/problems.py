@@ -1,5 +1,6 @@
 """Problems with a known answer, as NumPy arrays with samples in rows."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -72,6 +73,15 @@ class Split(NamedTuple):
     test_inputs: Samples
     test_targets: Samples
 
+    def single_precision(self, samples: int | None = None) -> "Split":
+        return Split(*(side[:samples].astype(np.float32) for side in self))
+
+    def test_error(self, model: Callable) -> float:
+        import jax
+
+        residuals = jax.vmap(model)(self.test_inputs) - self.test_targets
+        return float(np.mean(np.sum(residuals**2, axis=1)))
+
 
 def teacher(dimension: int, rank: int, seed: int = 0) -> Split:
     """Two random ReLU nets, dimension → rank → dimension; 1,000 samples each to fit and test."""
@@ -81,11 +91,32 @@ def teacher(dimension: int, rank: int, seed: int = 0) -> Split:
     decode_in = rng.standard_normal((rank, 8)) / np.sqrt(rank)
     decode_out = rng.standard_normal((8, dimension)) / 2
     inputs = rng.standard_normal((2000, dimension))
-    code = np.maximum(inputs @ encode_in, 0) @ encode_out
-    code -= code.mean(axis=0)
-    code = np.linalg.solve(np.linalg.cholesky(code.T @ code / len(code)), code.T).T
-    targets = np.maximum(code @ decode_in, 0) @ decode_out
-    targets -= targets.mean(axis=0)
+    code = _whitened(np.maximum(inputs @ encode_in, 0) @ encode_out)
+    return _split(inputs, np.maximum(code @ decode_in, 0) @ decode_out)
+
+
+def resnet_teacher(seed: int = 0) -> Split:
+    """Three random ResNets, 30 → 6 → 3 → 30: each a linear map, then two residual blocks."""
+    rng = np.random.default_rng(seed)
+
+    def matrix(rows: int, columns: int) -> np.ndarray:
+        return rng.standard_normal((rows, columns)) / np.sqrt(rows)
+
+    inputs = values = rng.standard_normal((2000, 30))
+    for size in (6, 3, 30):
+        values = _whitened(values) @ matrix(values.shape[1], size)
+        for _ in range(2):
+            values = values + np.maximum(values @ matrix(size, 8), 0) @ matrix(8, size)
+    return _split(inputs, values)
+
+
+def _whitened(values: Samples) -> Samples:
+    values = values - values.mean(axis=0)
+    return np.linalg.solve(np.linalg.cholesky(values.T @ values / len(values)), values.T).T
+
+
+def _split(inputs: Samples, targets: Samples) -> Split:
+    targets = targets - targets.mean(axis=0)
     targets /= targets.std()
     return Split(inputs[:1000], targets[:1000], inputs[1000:], targets[1000:])
 

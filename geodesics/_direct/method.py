@@ -31,8 +31,8 @@ from geodesics._problem import Problem
 from geodesics._weights import WeightPath
 
 # In the nominal seconds of `Level.work`.
-BUDGET = 40.0
-_CHEAP_WORK = 3.0
+_BUDGET = 40.0
+_CHEAP_SHARE = 0.075
 _MOST_STARTS = 24
 _MOST_INTERVALS = 256
 
@@ -58,6 +58,9 @@ class Minimiser(Method[Search]):
     @abc.abstractmethod
     def plan(self, problem: Problem, warm: bool) -> Plan: ...
 
+    def budget(self, problem: Problem) -> float:
+        return self.effort * _BUDGET
+
     def memory(self, problem: Problem) -> int:
         return self.plan(problem, False).bytes(problem)
 
@@ -65,10 +68,10 @@ class Minimiser(Method[Search]):
         self, problem: Problem, start: Network | None, tol: float, key: PRNGKeyArray
     ) -> Search:
         starts = _MOST_STARTS if start is None else 1
-        cheap_work = self.effort * _CHEAP_WORK
+        cheap_work = _CHEAP_SHARE * self.budget(problem)
         if self.restarts is not None:
             starts, cheap_work = self.restarts + 1, math.inf if self.restarts else cheap_work
-        values = (tol, self.effort * BUDGET, cheap_work)
+        values = (tol, self.budget(problem), cheap_work)
         sharpens = self.sharpen and isinstance(problem.activation, ReLU)
         plan = dataclasses.replace(self.plan(problem, warm=start is not None), sharpens=sharpens)
         return _init(plan, problem, start, key, jnp.int32(starts), jnp.array(values, problem.dtype))
@@ -133,7 +136,7 @@ class Minimiser(Method[Search]):
 
     def paced(self, search: Search, work: float) -> Search:
         # With shorter stages, continuation reaches the problem's depth in time.
-        budget = min(self.effort * BUDGET, float(search.work) + work)
+        budget = min(self.budget(search.problem), float(search.work) + work)
         return replace(search, budget=jnp.asarray(budget, search.problem.dtype))
 
 

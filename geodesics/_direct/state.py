@@ -9,7 +9,6 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from bvpax.control import first, replace
-from geodesics._activations import ReLU
 from geodesics._certificate import Verified
 from geodesics._collapse import is_collapsed, is_wasteful, live_directions
 from geodesics._direct.discrete import Passes, Path
@@ -42,7 +41,7 @@ class Candidate(NamedTuple):
     """A path for the problem's own depth and weight decay."""
 
     path: Path  # in the shapes of the plan's last level
-    score: Float[Array, ""]  # J of the true network, on the halved mesh
+    score: Float[Array, ""]  # J on the halved mesh; of true ReLU, if the plan sharpens it
     objective: Float[Array, ""]  # J as the optimiser saw it
     smoothing: Float[Array, ""]
     error: Float[Array, ""]  # the stationarity to expect
@@ -143,10 +142,9 @@ class Search(eqx.Module):
         return jnp.clip(work / level.work(self.problem, intervals.astype(work.dtype)), 20, most)
 
     def judged(self, stage: Stage, halved: Passes, errors: MeshErrors) -> Candidate:
-        """The stage's path as the true network on a halved mesh sees it, so that cheating shows."""
+        """The stage's path as the network on a halved mesh sees it, so that cheating shows."""
         problem = self.problem
-        smoothed = isinstance(problem.activation, ReLU)
-        passes = Passes(problem, stage.scheme, halved.path) if smoothed else halved
+        passes = Passes(problem, stage.scheme, halved.path) if self.plan.sharpens else halved
         rank = live_directions(problem, stage.path.weights(problem.depth))
         return Candidate(
             path=self.plan.last.fit(stage.path),

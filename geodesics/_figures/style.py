@@ -56,8 +56,9 @@ def legend_above(axes: Axes, columns: int) -> None:
 
 
 def panels(count: int) -> tuple[Figure, list[Axes]]:
+    """A figure with a row of axes in the plots' own proportions, made without pyplot."""
     figure = Figure(figsize=(count * PANEL[0], PANEL[1]), layout="constrained")
-    return figure, list(figure.subplots(1, count, squeeze=False)[0])
+    return figure, list(map(prepared, figure.subplots(1, count, squeeze=False)[0]))
 
 
 def image_of(figure: Figure, kind: str) -> bytes:

@@ -13,7 +13,6 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from geodesics._collapse import price_of_direction
 from geodesics._diagnostics import diagnose
-from geodesics._direct.method import BUDGET
 from geodesics._direct.plan import Level
 from geodesics._directions import Directions, directions
 from geodesics._geodesic import Geodesic
@@ -117,9 +116,8 @@ class Fitter:
         data = (side.astype(self.dtype) for side in (task.inputs, task.targets))
         problem = Problem(*data, depth, decay, width=self.width)
         work = Level.of_layers(problem, _STEPS).work(problem, float(_STEPS.layers))
-        budget = np.clip(_MOST_WORK, _FEWEST_GRADIENTS * work, _GRADIENTS * work)
-        effort = self.effort * float(budget) / BUDGET
-        method = Layers(_STEPS.layers, _STEPS.rule, effort=effort, restarts=0)
+        epochs = int(np.clip(_MOST_WORK / work, _FEWEST_GRADIENTS, _GRADIENTS))
+        method = Layers(_STEPS.layers, _STEPS.rule, epochs=epochs, effort=self.effort, restarts=0)
         geodesic = solve(problem, method=method, init=start, key=self.key, progress=False)
         if geodesic.outcome.code == Reason.INTERRUPTED:
             raise KeyboardInterrupt
