@@ -52,15 +52,18 @@ class Steps:
         return mesh_of(1 + bend * (1 / 4 - jnp.abs(position - 1 / 2)))
 
     def demand(
-        self, problem: Problem, mesh: Mesh, nodes: Float[Array, "intervals+1 w n"]
+        self, problem: Problem, mesh: Mesh, nodes: Float[Array, "intervals+1 w n"], rate: float = 1
     ) -> Float[Array, " intervals"]:
-        """How many layers each interval needs, for every layer to change A by the same share."""
+        """How many layers each interval needs, for every layer to change A by the same share.
+
+        A `rate` below 1 asks to go only part of the way from the mesh's own intervals.
+        """
 
         def norms(states: Array) -> Array:
             return jnp.sqrt(jnp.sum(states**2, axis=1) @ problem.shares)
 
         moves = jnp.nan_to_num(norms(jnp.diff(nodes, axis=0)) / norms(nodes[1:]), posinf=0)
-        moves += 1e-6 * mesh.lengths  # for a path that stands still
+        moves = (moves + 1e-6 * mesh.lengths) ** rate  # the sum is for a path that stands still
         longest = jnp.maximum(_LONGEST_STEP / problem.depth, 1.25 / self.layers)
         fewest = mesh.lengths / longest
 
@@ -71,8 +74,10 @@ class Steps:
 
         return jnp.maximum(lax.fori_loop(0, 10, shared, fewest), fewest)
 
-    def along(self, problem: Problem, mesh: Mesh, nodes: Float[Array, "intervals+1 w n"]) -> Mesh:
+    def along(
+        self, problem: Problem, mesh: Mesh, nodes: Float[Array, "intervals+1 w n"], rate: float = 1
+    ) -> Mesh:
         """The steps for a path whose activations at the nodes of `mesh` are given."""
         if not self.adaptive:
             return self.first(problem.dtype)
-        return mesh.resampled(self.layers, self.demand(problem, mesh, nodes))
+        return mesh.resampled(self.layers, self.demand(problem, mesh, nodes, rate))

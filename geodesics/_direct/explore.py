@@ -21,6 +21,7 @@ from geodesics._outcome import Reason
 _ROUGH, _COMPARABLE, _SETTLED = 3e-2, 3e-3, 1e-3
 _STAGE_EVALUATIONS = 200
 _CONTENDER = 1.01  # an attempt within this factor of the best gets a finer stage
+_LAST_ADAPTATION = 12  # the stage of settling after which adaptive steps stay
 _SHARPENING = 0.6
 # Sharpening ends when it gains less than this share of J, or less if it is cheap.
 _RELU_RESOLUTION = 3e-4
@@ -54,8 +55,7 @@ def _review(search: Search) -> Search:
         search = replace(search, coarse=stage)
     halved, errors = stage.halved(search.problem)
     candidate = search.judged(stage, halved, errors)
-    settling = search.phase == Phase.SETTLE
-    arrived = attempt.stage >= attempt.last
+    settling, arrived = search.phase == Phase.SETTLE, search.arrived
     succeeds = candidate.succeeds(old)
     if search.plan.coarse.steps:
         # New steps may raise J, and are still the ones that were asked for.
@@ -97,8 +97,7 @@ class _Next(NamedTuple):
 def _continued(search: Search, halved: Passes, errors: MeshErrors, candidate: Candidate) -> _Next:
     """The next stage of the same path, on a new mesh."""
     problem, stage, attempt = search.problem, search.coarse, search.attempt
-    settling = search.phase == Phase.SETTLE
-    arrived = attempt.stage >= attempt.last
+    settling, arrived = search.phase == Phase.SETTLE, search.arrived
     attempt = attempt._replace(stage=jnp.where(search.stopping, attempt.last, attempt.stage + 1))
     sharper = stage.setting._replace(smoothing=_SHARPENING * stage.setting.smoothing)
     setting = select(
@@ -106,7 +105,10 @@ def _continued(search: Search, halved: Passes, errors: MeshErrors, candidate: Ca
     )
 
     if steps := search.plan.coarse.steps:
-        path = relayered(halved, steps, setting.depth)
+        # New steps move the minimum, so in the end only weights that have converged get any.
+        adapting = ~settling | (stage.converged & (attempt.stage <= _LAST_ADAPTATION))
+        path = select(adapting, relayered(halved, steps, setting.depth), stage.path)
+        settling &= ~adapting | search.exhausted | jnp.all(path.mesh.nodes == stage.mesh.nodes)
     else:
         path = _remeshed(stage, halved, errors, setting.depth, arrived)
 

@@ -119,6 +119,11 @@ class Search(eqx.Module):
     history: History
 
     @property
+    def arrived(self) -> Bool[Array, ""]:
+        """Whether the coarse stage is at the problem's own setting."""
+        return (self.phase == Phase.SETTLE) | (self.attempt.stage >= self.attempt.last)
+
+    @property
     def exhausted(self) -> Bool[Array, ""]:
         return self.work >= self.budget
 

@@ -16,7 +16,8 @@ from geodesics._dynamics import features
 from geodesics._problem import Problem
 from geodesics._steps import Steps
 
-_NEARLY_RIGHT = 1.25  # new steps move the minimum, so those within this factor are kept
+_ADAPTATION_RATE = 0.7  # the weights answer new steps, so going the whole way overshoots
+_NEARLY_RIGHT = 1.1  # new steps move the minimum, so those within this factor are kept
 
 
 def following(problem: Problem, scheme: Scheme, path: Path, waypoints: Nodes) -> Path:
@@ -50,11 +51,12 @@ def relayered(passes: Passes, steps: Steps, depth: Array) -> Path:
     finite = isinstance(passes.scheme, Euler)
     acted_on = nodes[:-1] if finite else (nodes[:-1] + nodes[1:]) / 2
     path, problem = deepened(old, passes.path, acted_on, depth), replace(old, depth=depth)
-    mesh = steps.along(problem, path.mesh, nodes)
+    same_layers = finite and path.mesh.capacity == steps.layers
+    mesh = steps.along(problem, path.mesh, nodes, _ADAPTATION_RATE if same_layers else 1)
     moved = following(
         problem, Euler(), path.onto(mesh, 0), on_polygon(path.mesh, nodes, mesh.nodes[1:])
     )
-    if not finite or path.mesh.capacity != steps.layers:
+    if not same_layers:
         return moved
     slack = (
         jnp.log(_NEARLY_RIGHT) if steps.adaptive else 100 * steps.layers * jnp.finfo(old.dtype).eps

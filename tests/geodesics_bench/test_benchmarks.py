@@ -1,7 +1,9 @@
 import json
 
+import jax
 import numpy as np
 import pytest
+from matplotlib.image import imread
 from typer.testing import CliRunner
 
 from geodesics_bench.cli import app
@@ -29,3 +31,36 @@ def test_a_quick_run_reports_its_measurements():
     result = CliRunner().invoke(app, ["run", "linear", "--quick", "--json"])
     (case,) = json.loads(result.stdout)["cases"]
     assert case["outcome"] == "certified" and abs(case["J / reference − 1"]) < 1e-8
+
+
+def quick(name, *options):
+    result = CliRunner().invoke(app, ["run", name, "--quick", "--json", *map(str, options)])
+    assert result.exit_code == 0, result.exception
+    return json.loads(result.stdout)
+
+
+@pytest.mark.parametrize(
+    "name", ["figure1", "figure1-first", "figure1-deep", "figure1-fine", "figure3"]
+)
+def test_the_quick_figures_learn_and_record_how(name, tmp_path):
+    record = quick(name, "--out", tmp_path)
+    assert json.loads((tmp_path / f"quick-{name}.json").read_text(encoding="utf-8")) == record
+    assert record["seeds"] == [0] and record["versions"]["jax"] == jax.__version__
+    assert record["hardware"]["cores"] >= 1
+    shallow, deep = record["cases"]
+    assert deep["min COI"] < shallow["min COI"] and deep["−2H/D"] > shallow["−2H/D"]
+    assert deep["test error"] < deep["width"] / 4  # the targets' variance is the width here
+    (figure,) = tmp_path.glob("*.png")
+    assert imread(figure).std() > 0
+
+
+def test_the_quick_figure_2_compares_the_rules_seed_by_seed():
+    record = quick("figure2")
+    errors = np.reshape([case["test error"] for case in record["cases"]], (3, 2))
+    change = 100 * np.mean(errors[2] / errors[0] - 1)
+    assert record["seeds"] == [0, 1]
+    assert record["summary"]["adaptive, test error"].startswith(f"{change:+.1f}%")
+
+
+def test_the_quick_teacher_gets_its_rank():
+    assert quick("teachers")["summary"]["right"] == 1
