@@ -69,7 +69,7 @@ def estimate_rank(
                 "No network predicts the held-out targets clearly better than their mean. They "
                 "are noise, or there are too few samples to learn them from."
             )
-            return _estimate(task, [Verdict(first, None, 0, 0, False)], 0, False, message)
+            return _estimate(task, [Verdict(first, None, 0, task.most, False)], 0, False, message)
         try:
             verdicts.extend(search.deepening(fitter, first))
         except KeyboardInterrupt:
@@ -87,6 +87,8 @@ def _message(verdict: Verdict, confident: bool) -> str:
     narrower = "No network with a direction fewer could be compared."
     if loss is not None:
         narrower = f"A direction fewer adds {loss.mean:.2%} ± {loss.error:.2%} to the test error."
+    if confident and not verdict.unanimous:
+        return f"The evidence varies, but the data's dimensions leave one answer. {narrower}"
     if confident:
         return f"The evidence agrees at D = {fit.depth:g}. {narrower}"
     state = "disagrees" if verdict.low < verdict.high else "is incomplete"

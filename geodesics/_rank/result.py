@@ -39,7 +39,7 @@ class RankEstimate:
     Attributes:
         rank: the best single answer.
         low, high: the range that the evidence spans.
-        confident: whether all of the evidence gives `rank`.
+        confident: whether that is one number, and a network with a direction fewer did worse.
         message: the verdict, in words.
         threshold: a direction that explains less of the targets' variance than this, in their
             own units, is not counted.

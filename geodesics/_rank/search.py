@@ -19,7 +19,7 @@ class Verdict(NamedTuple):
     loss: Difference | None  # what one direction fewer costs on the held-out samples
     low: int
     high: int
-    final: bool
+    unanimous: bool  # if not, the data's dimensions can still leave one answer
 
 
 def _predicts(fitter: Fitter, fit: Fit) -> bool:
@@ -56,7 +56,7 @@ def _votes(fit: Fit) -> list[int]:
 
 
 def deepening(fitter: Fitter, fit: Fit) -> Iterator[Verdict]:
-    """A verdict at each depth, up to a final one.
+    """A verdict at each depth, until one is unanimous and its rival has had a fair chance.
 
     Descent keeps a direction that is not needed, so a rival with one fewer is trained alongside.
     """
@@ -76,8 +76,7 @@ def deepening(fitter: Fitter, fit: Fit) -> Iterator[Verdict]:
             votes.append(fit.count - 1)
         votes += [n for n, d in dropped.items() if d.mean + _CLEAR * d.error > fit.threshold]
         low, high = (min(max(end(votes), 1), task.most) for end in (min, max))
-        tested = loss is not None and (hopeless() or rounds > 1 or fit.count == 1)
-        return Verdict(fit, loss, low, high, final=tested and low == high)
+        return Verdict(fit, loss, low, high, unanimous=set(votes) == {low})
 
     yield verdict()
     for depth in DEPTHS[1:]:
@@ -102,5 +101,5 @@ def deepening(fitter: Fitter, fit: Fit) -> Iterator[Verdict]:
             dropped[fit.count] = loss
             fit, rival, loss, rounds = rival, None, None, 0
         yield (latest := verdict())
-        if latest.final:
+        if latest.unanimous and loss is not None and (hopeless() or rounds > 1):
             return

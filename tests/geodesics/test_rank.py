@@ -66,7 +66,7 @@ def test_reduced_rank_regression_finds_a_linear_rank_through_noise():
 def test_noise_gets_no_rank():
     noise = np.random.default_rng(1).standard_normal((300, 4))
     estimate = geo.estimate_rank(sheet()[0], noise)
-    assert (estimate.rank, estimate.high, estimate.confident) == (0, 0, False)
+    assert (estimate.rank, estimate.high, estimate.confident) == (0, 4, False)
     assert "noise" in estimate.message
 
 
