@@ -20,7 +20,9 @@ lint: $(DEVELOPED)
 	$(BIN)/pyright
 
 bench: $(DEVELOPED)
-	for name in linear softplus relu teacher tables methods bvp; do $(BIN)/geodesics-bench run $$name || exit; done
+	for name in $$($(BIN)/geodesics-bench list | cut -d ' ' -f 1); do \
+		$(BIN)/geodesics-bench run $$name --out results || exit; \
+	done
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv

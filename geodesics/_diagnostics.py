@@ -102,11 +102,11 @@ def diagnose(
             "stationarity": float(geodesic.certificate.stationarity),
             "layers": int(mesh.count) * geodesic.finite,
         },
-    ).assign(
+    ).assign(_narrowest(grid, found, float(problem.depth)))
+    dataset = dataset.assign(
         total_length=length[-1],
         bottleneck_start=start,
         bottleneck_end=end,
-        **_narrowest(grid, found, float(problem.depth)),
         mean_hamiltonian=float(geodesic.hamiltonian),
         depth=float(problem.depth),
         weight_decay=float(problem.weight_decay),

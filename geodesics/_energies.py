@@ -31,14 +31,13 @@ class Metric(eqx.Module):
 
     def __init__(self, features: Float[Array, "columns n"], gamma: ArrayLike, relative: bool):
         columns, samples = features.shape
-        gamma = jnp.asarray(gamma, features.dtype)
-        if relative:
-            gamma *= jnp.linalg.eigvalsh(features @ features.T)[-1]
-        root = jnp.where(gamma > 0, jnp.sqrt(jnp.where(gamma > 0, gamma, 1)), 0)
+        unit = jnp.linalg.eigvalsh(features @ features.T)[-1] if relative else 1
+        self.features, self.gamma = features, unit * jnp.asarray(gamma, features.dtype)
+        # The root of zero has no derivative.
+        root = (self.gamma > 0) * jnp.sqrt(jnp.where(self.gamma > 0, self.gamma, 1))
         padded = jnp.hstack([features, root * jnp.eye(columns, dtype=features.dtype)])
         rounding = jnp.finfo(features.dtype).eps * (columns + samples**0.5)
         self.ridge = jnp.linalg.pinv(padded, rtol=rounding)[:samples]
-        self.features, self.gamma = features, gamma
 
     def inner(self, left: State, right: State) -> Scalar:
         fits = left @ self.ridge, right @ self.ridge

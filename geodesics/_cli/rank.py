@@ -22,7 +22,7 @@ _MIXED_UNITS = 10.0  # a ratio between two columns' deviations
 
 def _in_own_units(task: Task, role: str) -> tuple[Column, ...]:
     columns: tuple[Column, ...] = getattr(task.encoding, role)
-    varying = [c for c in columns if task.train[c.name].nunique() > 1]
+    varying = [c for c in columns if len(set(task.train[c.name])) > 1]
     spreads = sorted((c.scale, c.name) for c in varying)
     if spreads and spreads[-1][0] > _MIXED_UNITS * spreads[0][0]:
         (least, small), (most, large) = spreads[0], spreads[-1]

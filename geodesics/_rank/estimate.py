@@ -47,7 +47,7 @@ def estimate_rank(
     """
     if not 0 < effort < math.inf:
         raise ValueError(f"effort must be positive and finite, not {effort}.")
-    split_key, key = jax.random.split(jax.random.key(0) if key is None else key)
+    split_key, start_key = jax.random.split(jax.random.key(0) if key is None else key)
     task = prepare(inputs, targets, max_samples, split_key)
     if task.most == 0:
         side = "inputs" if task.targets.shape[1] else "targets"
@@ -61,7 +61,7 @@ def estimate_rank(
         display.show(f"D = {depth:g}, λ = {decay:.3g}{seen}", done)
 
     width = max(task.inputs.shape[1], task.targets.shape[1], _LEAST_WIDTH)
-    fitter = Fitter(task, width, effort, dtype, key, announce)
+    fitter = Fitter(task, width, effort, dtype, start_key, announce)
     with display.bar:
         first, predicts = search.shallow_fits(fitter)
         if not predicts:
@@ -103,7 +103,7 @@ def _evidence(verdicts: list[Verdict]) -> xr.Dataset:
             name: (("index",)[: np.ndim(values[name])], values[name], {"long_name": description})
             for name, description in DESCRIPTIONS.items()
         }
-        index = np.arange(1, len(values["worth"]) + 1)
+        index = np.arange(1, verdict.fit.geodesic.problem.width + 1)
         return xr.Dataset(variables, {"depth": verdict.fit.depth, "index": index})
 
     if not verdicts:

@@ -17,7 +17,7 @@ from geodesics._direct.plan import Level
 from geodesics._directions import Directions, directions
 from geodesics._geodesic import Geodesic
 from geodesics._layers import Layers
-from geodesics._models import FiniteLeakyResNet
+from geodesics._models import FiniteLeakyResNet, Network
 from geodesics._outcome import Reason
 from geodesics._problem import Problem
 from geodesics._rank.data import Task
@@ -96,7 +96,7 @@ class Fit:
 
 
 @eqx.filter_jit
-def _predict(network: FiniteLeakyResNet, inputs: Array) -> Array:
+def _predict(network: Network, inputs: np.ndarray) -> Array:
     return jax.vmap(network)(inputs)
 
 
@@ -113,8 +113,8 @@ class Fitter:
         """Raises KeyboardInterrupt, where a solve would return its best so far."""
         self.announce(depth, decay)
         task = self.task
-        data = (side.astype(self.dtype) for side in (task.inputs, task.targets))
-        problem = Problem(*data, depth, decay, width=self.width)
+        inputs, targets = (side.astype(self.dtype) for side in (task.inputs, task.targets))
+        problem = Problem(inputs, targets, depth, decay, width=self.width)
         work = Level.of_layers(problem, _STEPS).work(problem, float(_STEPS.layers))
         epochs = int(np.clip(_MOST_WORK / work, _FEWEST_GRADIENTS, _GRADIENTS))
         method = Layers(_STEPS.layers, _STEPS.rule, epochs=epochs, effort=self.effort, restarts=0)
