@@ -27,7 +27,11 @@ BENCHMARKS = {
     ),
     "figure1": _series("The paper's Figure 1: a rank of 5, as D grows to 7.5.", deepening.FIGURE_1),
     "figure1-first": _series("Its first version: a rank of 3, with equal steps.", deepening.FIRST),
-    "figure1-deep": _series("Figure 1 continued to D = 32.", deepening.DEEP),
+    "figure1-deep": _series(
+        "Figures 1 and 3 continued to D = 32.",
+        deepening.DEEP,
+        conclude=lambda found: deepening.figure_1(found) + deepening.figure_3(found),
+    ),
     "figure1-fine": _series(
         "The same with 128 narrow layers, trained until H settles.", *deepening.FINE
     ),

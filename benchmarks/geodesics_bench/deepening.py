@@ -132,4 +132,4 @@ def figure_3(found: Findings) -> Findings:
         axes.legend(frameon=False)
     for axes in panels:
         axes.set(xlabel="effective depth $D$", ylim=(0, None))
-    return Findings(figures={"figure3": figure})
+    return Findings(figures={series[0].series.replace("figure1", "figure3"): figure})

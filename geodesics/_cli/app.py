@@ -35,6 +35,12 @@ class Method(enum.StrEnum):
     shooting = "shooting"
 
 
+class Steps(enum.StrEnum):
+    equidistant = "equidistant"
+    irregular = "irregular"
+    adaptive = "adaptive"
+
+
 class Decimal(enum.StrEnum):
     point = "."
     comma = ","
@@ -107,6 +113,12 @@ def solve(
     method: Annotated[
         Method, Option(help="The last two refine small, smooth problems.")
     ] = Method.direct,
+    layers: Annotated[
+        int | None, Option(help="Solve for so many layers.", show_default="continuous depth")
+    ] = None,
+    steps: Annotated[
+        Steps | None, Option(help="Where the layers go.", show_default="equidistant")
+    ] = None,
     effort: Effort = 1.0,
     max_seconds: Annotated[
         float | None, Option(help="End the search by then, and keep the best path.")
@@ -127,7 +139,7 @@ def solve(
             data, targets, inputs, categorical, loss, drop_missing, decimal, test_fraction, seed
         )
         problem = job.pose(task, depth, weight_decay, width, activation, sharpness, bias, dtype)
-        chosen = job.choose_method(method, effort)
+        chosen = job.choose_method(method, effort, layers, steps and steps.value)
         geodesic = job.solve_and_save(task, problem, chosen, tol, max_seconds, seed, out, not quiet)
         job.report(task, geodesic, out, as_json)
 

@@ -7,15 +7,17 @@ import jax
 import numpy as np
 
 from geodesics._activations import Softplus
-from geodesics._boundary import BoundaryMethod, Collocation, MultipleShooting
+from geodesics._boundary import Collocation, MultipleShooting
 from geodesics._cli.output import check_destination, print_result, unused_name
 from geodesics._cli.predict import apply_model
 from geodesics._cli.task import Task
 from geodesics._direct.method import Direct
 from geodesics._geodesic import Geodesic
 from geodesics._host import deferred_interrupt
+from geodesics._layers import Layers
 from geodesics._problem import Problem
-from geodesics._solve import solve
+from geodesics._solve import Choice, solve
+from geodesics._steps import Rule
 from geodesics._tables.table import listing
 
 _LEAST_WIDTH = 8  # a flow cannot fold, so a table of one or two columns needs room beside them
@@ -53,7 +55,13 @@ def pose(
     )
 
 
-def choose_method(name: str, effort: float) -> Direct | BoundaryMethod:
+def choose_method(name: str, effort: float, layers: int | None, steps: Rule | None) -> Choice:
+    if layers is not None:
+        if name != "direct":
+            raise ValueError(f"--method {name} needs a continuous depth. Leave out --layers.")
+        return Layers(layers, steps or "equidistant", effort=effort)
+    if steps is not None:
+        raise ValueError("--steps applies only with --layers.")
     refiner = {"collocation": Collocation, "shooting": MultipleShooting}.get(name)
     return refiner(direct=Direct(effort)) if refiner else Direct(effort)
 
@@ -61,7 +69,7 @@ def choose_method(name: str, effort: float) -> Direct | BoundaryMethod:
 def solve_and_save(
     task: Task,
     problem: Problem,
-    method: Direct | BoundaryMethod,
+    method: Choice,
     tol: float | None,
     max_seconds: float | None,
     seed: int,

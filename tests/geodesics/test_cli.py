@@ -48,6 +48,20 @@ def test_solve_reports_what_it_saved(folder):
     assert result["test_rmse"]["y"] < 3  # of a spread of 33
 
 
+def test_a_finite_network_is_solved_and_predicts(folder):
+    data, out = folder / "data.tsv", folder / "finite.nc"
+    options = ["--layers", 12, "--steps", "irregular", "--effort", 0.05, "--out", out, "--json"]
+    error = json.loads(run("solve", data, "--targets", "y", *options).stdout)["train_rmse"]["y"]
+    predicted = pd.read_csv(io.StringIO(run("predict", out, data).stdout))["y"]
+    assert error == pytest.approx(
+        np.mean((predicted - pd.read_csv(data, sep="\t")["y"]) ** 2) ** 0.5
+    )
+    assert error < 3 and len(np.unique(geo.load(out).model.steps.round(9))) > 5
+    assert (
+        "only with --layers" in run("solve", data, "--targets", "y", "--steps", "adaptive").stderr
+    )
+
+
 def test_predict_finds_columns_by_name_and_answers_in_the_targets_units(folder):
     table = pd.read_csv(folder / "data.tsv", sep="\t")
     table[["one", "b", "a"]].rename(columns=str.upper).to_csv(folder / "new.csv")

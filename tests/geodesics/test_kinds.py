@@ -66,7 +66,8 @@ def test_an_activation_that_is_nowhere_finite_fails():
 
 
 @pytest.mark.slow
-def test_the_host_enlarges_a_full_mesh():
+def test_the_host_enlarges_a_full_mesh(monkeypatch):
+    monkeypatch.setattr("geodesics._direct.plan._USUAL_CAPACITY", 32)
     problem = geo.Problem(*tanh_task(2, 4), 8, 0.01, activation=geo.Softplus(12))
     geodesic = geo.solve(problem, tol=1e-9)
-    assert geodesic.certified and len(geodesic.weights.lengths) > 64
+    assert geodesic.certified and len(geodesic.weights.lengths) > 32
