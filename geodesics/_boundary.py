@@ -1,7 +1,6 @@
 """Methods that solve the Hamiltonian system for A and B together, through bvpax."""
 
 import abc
-from typing import ClassVar
 
 import diffrax
 import equinox as eqx
@@ -28,6 +27,7 @@ from geodesics._weights import WeightPath, fit_polynomial
 _DEGREE = 7  # of the weights, which are a product of two polynomials of degree 6
 _LONGEST_STEP = 2.0  # in D·p
 _FIRST_INTERVALS = 24
+_LARGEST = 96  # width × samples
 
 
 class BoundaryMethod(eqx.Module):
@@ -40,8 +40,6 @@ class BoundaryMethod(eqx.Module):
 
     direct: Direct = eqx.field(default_factory=Direct, kw_only=True)
     intervals: int = eqx.field(static=True, default=256, kw_only=True)
-
-    largest: ClassVar[int]  # width × samples
 
     def __check_init__(self) -> None:
         if self.intervals < 2 * _FIRST_INTERVALS:
@@ -57,9 +55,9 @@ class BoundaryMethod(eqx.Module):
                 f"{name}() needs a smooth activation: with ReLU, optimal paths slide along the "
                 "kink, where the Hamiltonian has no derivative. Use Direct(), or a Softplus."
             )
-        if size > self.largest:
+        if size > _LARGEST:
             raise ValueError(
-                f"{name}() takes width × samples up to {self.largest}, since its cost grows with "
+                f"{name}() takes width × samples up to {_LARGEST}, since its cost grows with "
                 f"the cube of that, and this problem has {size}. Use Direct(), the default."
             )
 
@@ -75,8 +73,6 @@ class BoundaryMethod(eqx.Module):
 class Collocation(BoundaryMethod):
     """Gauss collocation of order 12 for A and B. For smooth activations and small problems."""
 
-    largest: ClassVar[int] = 96
-
     def _solver(self) -> bvpax.Collocation:
         return bvpax.Collocation()
 
@@ -89,8 +85,6 @@ class MultipleShooting(BoundaryMethod):
     """
 
     solver: diffrax.AbstractSolver = eqx.field(default_factory=diffrax.Tsit5)
-
-    largest: ClassVar[int] = 96
 
     def _solver(self) -> bvpax.MultipleShooting:
         return bvpax.MultipleShooting(self.solver)
