@@ -133,6 +133,11 @@ def _measure(
     return Trajectory(states, momenta, final), _Measurements(objective, residuals, H, steady.sum())
 
 
+def trajectory_of(problem: Problem, weights: WeightPath, error: Array) -> Trajectory:
+    """Accurate enough for a path with a stationarity of `error`."""
+    return _measure(problem, weights, problem.activation, accuracy_for(problem, error))[0]
+
+
 def verify(
     problem: Problem,
     weights: WeightPath,

@@ -8,10 +8,14 @@ import numpy as np
 import xarray as xr
 from jaxtyping import Array, ArrayLike, Float
 
+from bvpax.control import replace
 from bvpax.kernels import kernel
+from geodesics._activations import smoothed
+from geodesics._certificate import trajectory_of
 from geodesics._collapse import LIVE_SINGULAR_VALUE, MIDDLE
-from geodesics._energies import GAMMA, Energies, check_gamma, energies
+from geodesics._energies import GAMMA, Energies, Momenta, check_gamma, energies, momenta
 from geodesics._geodesic import Geodesic
+from geodesics._layer_certificate import layer_trajectory
 from geodesics._progress import tracked
 from geodesics._weights import WeightPath, restricted
 
@@ -62,6 +66,7 @@ def diagnose(
 
     Each variable's formula is its `long_name`. Those made from B (`hamiltonian`, `momentum_norm`
     and `pull_norm`) are only as good as the path's stationarity, which is among the attributes.
+    Like it, they refer to ReLU's rounded kink.
 
     Args:
         p: the depths. By default they follow the mesh, and so crowd where the path is fast. For a
@@ -81,9 +86,10 @@ def diagnose(
     grid = np.union1d(own, wanted)
 
     gamma_array = jnp.asarray(gamma, problem.dtype)
+    rounded = _rounded(geodesic) if geodesic.certificate.smoothing > 0 else geodesic
     shown = tracked(grid, "diagnostics", progress)
-    rows = [jax.device_get(_at(geodesic, depth, gamma_array, relative)) for depth in shown]
-    found, balance = jax.tree.map(lambda *values: np.stack(values), *rows)
+    rows = [jax.device_get(_at(geodesic, rounded, depth, gamma_array, relative)) for depth in shown]
+    found, from_b, balance = jax.tree.map(lambda *values: np.stack(values), *rows)
 
     # A layer has one speed across its step. Elsewhere this is the trapezoidal rule.
     speeds = found.speed
@@ -93,7 +99,8 @@ def diagnose(
     fast = (found.speed / float(problem.depth)) ** 2 > _FAST
     start, end = _longest_slow_stretch(np.append(grid, 1), fast)
 
-    along = found._asdict() | {"length": length[:-1], "balance": balance, "fast": fast}
+    along = found._asdict() | from_b._asdict()
+    along |= {"length": length[:-1], "balance": balance, "fast": fast}
     dataset = xr.Dataset(
         {name: (("p", "index")[: values.ndim], values) for name, values in along.items()},
         coords={"p": grid, "index": np.arange(1, problem.width + 1)},
@@ -133,17 +140,34 @@ def _narrowest(grid: np.ndarray, found: Energies, depth: float) -> dict[str, flo
 
 
 @kernel
-def _at(geodesic: Geodesic, p: Array, gamma: Array, relative: bool) -> tuple[Energies, Array]:
+def _rounded(geodesic: Geodesic) -> Geodesic:
+    """The path with ReLU's kink as the certificate had it. B magnifies the difference by 1/λ."""
+    certificate, weights = geodesic.certificate, geodesic.weights
+    activation = smoothed(geodesic.problem.activation, certificate.smoothing)
+    problem = replace(geodesic.problem, activation=activation)
+    if geodesic.finite:
+        trajectory = layer_trajectory(problem, weights)
+    else:
+        error = jnp.maximum(certificate.stationarity, certificate.tol)
+        trajectory = trajectory_of(problem, weights, error)
+    return replace(geodesic, problem=problem, trajectory=trajectory)
+
+
+@kernel
+def _at(
+    geodesic: Geodesic, rounded: Geodesic, p: Array, gamma: Array, relative: bool
+) -> tuple[Energies, Momenta, Array]:
     problem, weights = geodesic.problem, geodesic.weights
     if geodesic.finite:
         layer, _ = weights.mesh.locate(p)
-        p = weights.mesh.nodes[layer]
-        A, B = geodesic.trajectory.states[layer], geodesic.trajectory.momenta[layer]
+        p, A = weights.mesh.nodes[layer], geodesic.trajectory.states[layer]
+        pair = rounded.trajectory.states[layer], rounded.trajectory.momenta[layer]
     else:
-        A, B = geodesic.A(p).T, geodesic.B(p).T
-    found = energies(problem, A, B, weights(p), gamma, relative)
+        A, pair = geodesic.A(p).T, (rounded.A(p).T, rounded.B(p).T)
+    found = energies(problem, A, weights(p), gamma, relative)
     biases = _squared_bias_until(weights, p) if problem.bias else 0
-    return found, found.weight_norm**2 - 2 * problem.depth * biases
+    balance = found.weight_norm**2 - 2 * problem.depth * biases
+    return found, momenta(rounded.problem, *pair), balance
 
 
 def _squared_bias_until(weights: WeightPath, p: Array) -> Float[Array, ""]:

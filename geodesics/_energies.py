@@ -76,7 +76,7 @@ def check_gamma(gamma: ArrayLike) -> None:
 
 
 class Energies(NamedTuple):
-    """What one layer's A, B and W say. `diagnose` describes each."""
+    """What one layer's A and W say. `diagnose` describes each."""
 
     gamma: Scalar
     cost_of_identity: Scalar
@@ -86,32 +86,30 @@ class Energies(NamedTuple):
     kinetic_energy: Scalar
     potential_energy: Scalar
     cross_term: Scalar
-    hamiltonian: Scalar
     stable_hamiltonian: Scalar
-    momentum_norm: Scalar
-    pull_norm: Scalar
     weight_norm: Scalar
     negativity: Scalar
     activation_spectrum: Float[Array, " w"]
     weight_spectrum: Float[Array, " w"]
 
 
+def _root_counts(problem: Problem) -> Float[Array, " n"]:
+    """Scaled by these, a sample of weight 2 counts as two, each with half its momentum."""
+    return jnp.sqrt(problem.shares * len(problem.inputs))
+
+
 def energies(
     problem: Problem,
     A: State,
-    B: State,
     W: Float[Array, "w columns"],
     gamma: ArrayLike,
     relative: bool,
 ) -> Energies:
     depth, activation, bias = problem.depth, problem.activation, problem.bias
-    hamiltonian = dynamics.hamiltonian(A, B, depth, activation, bias)
-    pull = dynamics.optimal_weights(A, B, 1, activation, bias)
-    # So scaled, a sample of weight 2 counts as two samples, each with half its momentum.
-    counts = jnp.sqrt(problem.shares * len(problem.inputs))
+    counts = _root_counts(problem)
     features = counts * dynamics.features(A, activation, bias)
     velocity = counts * dynamics.velocity(A, W, depth, activation)
-    A, B = counts * A, B / jnp.where(counts > 0, counts, 1)
+    A = counts * A
 
     metric = Metric(features, gamma, relative)
     identity, squared_speed = metric.inner(A, A), metric.inner(velocity, velocity)
@@ -127,12 +125,26 @@ def energies(
         kinetic_energy=kinetic,
         potential_energy=potential,
         cross_term=metric.inner(velocity, A),
-        hamiltonian=hamiltonian,
         stable_hamiltonian=kinetic + potential,
-        momentum_norm=jnp.linalg.norm(B),
-        pull_norm=jnp.linalg.norm(pull),
         weight_norm=jnp.linalg.norm(W),
         negativity=jnp.linalg.norm(jnp.minimum(A, 0)) / jnp.sqrt(size),
         activation_spectrum=jnp.pad(spectrum, (0, len(A) - len(spectrum))) / A.shape[1] ** 0.5,
         weight_spectrum=jnp.linalg.svdvals(W[:, : problem.width]),
+    )
+
+
+class Momenta(NamedTuple):
+    """What B adds."""
+
+    hamiltonian: Scalar
+    momentum_norm: Scalar
+    pull_norm: Scalar
+
+
+def momenta(problem: Problem, A: State, B: State) -> Momenta:
+    given, counts = (problem.activation, problem.bias), _root_counts(problem)
+    return Momenta(
+        hamiltonian=dynamics.hamiltonian(A, B, problem.depth, *given),
+        momentum_norm=jnp.linalg.norm(B / jnp.where(counts > 0, counts, 1)),
+        pull_norm=jnp.linalg.norm(dynamics.optimal_weights(A, B, 1, *given)),
     )

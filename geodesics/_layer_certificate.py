@@ -13,7 +13,7 @@ from geodesics._problem import Problem
 from geodesics._weights import WeightPath
 
 
-def _trajectory(problem: Problem, weights: WeightPath) -> Trajectory:
+def layer_trajectory(problem: Problem, weights: WeightPath) -> Trajectory:
     W, steps = weights.coefficients[:, 0], weights.mesh.lengths
     given = problem.depth, problem.activation
     final, states = dynamics.through_layers(problem.initial_state(), W, steps, *given)
@@ -43,8 +43,8 @@ def verify_layers(
     A layer pairs the A that enters it with the B that leaves it.
     """
     rounded = replace(problem, activation=smoothed(problem.activation, smoothing))
-    path = _trajectory(rounded, weights)
-    true = _trajectory(problem, weights) if isinstance(problem.activation, ReLU) else path
+    path = layer_trajectory(rounded, weights)
+    true = layer_trajectory(problem, weights) if isinstance(problem.activation, ReLU) else path
     J = problem.objective(true.final, weights.squared_norm())
 
     def at_layer(row: tuple[Array, Array, Array]) -> tuple[Array, Array]:

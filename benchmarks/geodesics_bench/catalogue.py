@@ -1,21 +1,18 @@
 """The benchmarks, by name."""
 
-from collections.abc import Callable
 from functools import partial
 
 from geodesics_bench import deepening, problems, ranks, steps, targets
 from geodesics_bench.boundary import against_scipy, three_methods
 from geodesics_bench.bvp_problems import PROBLEMS
-from geodesics_bench.harness import Benchmark, Case, Findings
+from geodesics_bench.harness import Benchmark, Case
 
 
-def _series(
-    description: str,
-    *series: deepening.Series,
-    conclude: Callable[[Findings], Findings] = deepening.figure_1,
-) -> Benchmark:
+def _series(description: str, *series: deepening.Series) -> Benchmark:
     cases: list[Case] = [partial(deepening.run, each) for each in series]
-    return Benchmark(description, cases, [partial(deepening.run, series[0].small())], conclude)
+    return Benchmark(
+        description, cases, [partial(deepening.run, series[0].small())], deepening.draw
+    )
 
 
 BENCHMARKS = {
@@ -27,11 +24,7 @@ BENCHMARKS = {
     ),
     "figure1": _series("The paper's Figure 1: a rank of 5, as D grows to 7.5.", deepening.FIGURE_1),
     "figure1-first": _series("Its first version: a rank of 3, with equal steps.", deepening.FIRST),
-    "figure1-deep": _series(
-        "Figures 1 and 3 continued to D = 32.",
-        deepening.DEEP,
-        conclude=lambda found: deepening.figure_1(found) + deepening.figure_3(found),
-    ),
+    "figure1-deep": _series("Figures 1 and 3 continued to D = 32.", deepening.DEEP),
     "figure1-fine": _series(
         "The same with 128 narrow layers, trained until H settles.", *deepening.FINE
     ),
@@ -42,9 +35,7 @@ BENCHMARKS = {
         steps.compare,
     ),
     "figure3": _series(
-        "The paper's Figure 3: length and momenta as D grows.",
-        deepening.FIGURE_1,
-        conclude=deepening.figure_3,
+        "The paper's Figure 3: length and momenta, from the runs of Figure 1.", deepening.FIGURE_1
     ),
     "linear": Benchmark(
         "The linear closed form at three depths.",

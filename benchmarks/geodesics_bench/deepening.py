@@ -2,6 +2,7 @@
 
 import dataclasses
 import time
+from typing import TYPE_CHECKING
 
 import numpy as np
 import typer
@@ -9,6 +10,10 @@ import typer
 import geodesics as geo
 from geodesics_bench import problems
 from geodesics_bench.harness import Findings
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from xarray import Dataset
 
 _GAMMA = 1e-4
 _PRUNED_FROM = 11  # in a shallower network, descent itself drops what is not needed
@@ -98,27 +103,32 @@ def run(series: Series) -> Findings:
     return found
 
 
-def figure_1(found: Findings) -> Findings:
-    """The rank against D, beside the spectrum and the energies of the deepest network."""
+def draw(found: Findings) -> Findings:
+    """Both figures for each series, and how near its deepest network comes to the rank."""
     conclusions = Findings()
     for name in dict.fromkeys(along.series for along in found.datasets.values()):
         series = [along for along in found.datasets.values() if along.series == name]
-        last, rank = series[-1], int(series[-1].attrs["rank"])
-        figure, panels = geo.panels(3)
-        geo.plot_rank(series, panels[0], rank=rank)
-        geo.plot_spectra(last, panels[1])
-        geo.plot_energies(last, panels[2])
-        for axes in panels[1:]:
-            axes.set_xlabel(f"depth $p$, at $D = {float(last.depth):g}$")
-        conclusions.figures[name] = figure
-        miss = float(-2 * last.mean_hamiltonian / last.depth - rank)
+        last = series[-1]
+        miss = float(-2 * last.mean_hamiltonian / last.depth - last.attrs["rank"])
         conclusions.summary[f"{name}: −2H/D − rank at D = {float(last.depth):g}"] = miss
+        conclusions.figures[name] = _figure_1(series)
+        conclusions.figures[name.replace("figure1", "figure3")] = _figure_3(series)
     return conclusions
 
 
-def figure_3(found: Findings) -> Findings:
+def _figure_1(series: "list[Dataset]") -> "Figure":
+    """The rank against D, beside the spectrum and the energies of the deepest network."""
+    (figure, panels), last = geo.panels(3), series[-1]
+    geo.plot_rank(series, panels[0], rank=int(last.attrs["rank"]))
+    geo.plot_spectra(last, panels[1])
+    geo.plot_energies(last, panels[2])
+    for axes in panels[1:]:
+        axes.set_xlabel(f"depth $p$, at $D = {float(last.depth):g}$")
+    return figure
+
+
+def _figure_3(series: "list[Dataset]") -> "Figure":
     """What the paper's theorem needs to stay bounded."""
-    series = list(found.datasets.values())
     depths = [float(along.depth) for along in series]
     figure, panels = geo.panels(3)
     panels[0].plot(depths, [along.total_length for along in series], "o-", markersize=4)
@@ -132,4 +142,4 @@ def figure_3(found: Findings) -> Findings:
         axes.legend(frameon=False)
     for axes in panels:
         axes.set(xlabel="effective depth $D$", ylim=(0, None))
-    return Findings(figures={series[0].series.replace("figure1", "figure3"): figure})
+    return figure

@@ -10,11 +10,12 @@ from geodesics._figures import style
 from geodesics._figures.style import Source
 
 _STEADY = 0.01  # the stationarity up to which H from B is a line and not noise
+_MOST_MARKS = 32  # layers that can each have a dot
 
 
 def _draw(axes: Axes, along: xr.Dataset, values: xr.DataArray, **options: object) -> list:
-    marker = "." if along.layers else None
-    return axes.plot(along.p, values, marker=marker, markersize=4, **options)  # pyright: ignore
+    marker = "." if 0 < along.layers <= _MOST_MARKS else None
+    return axes.plot(along.p, values, marker=marker, markersize=3, **options)  # pyright: ignore
 
 
 def _frame(axes: Axes, along: xr.Dataset) -> None:

@@ -1,4 +1,5 @@
 import re
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -8,8 +9,8 @@ import pytest
 from scipy.integrate import quad
 
 import geodesics as geo
-from geodesics._energies import Metric, energies
-from geodesics_bench.problems import linear_task
+from geodesics._energies import Metric, energies, momenta
+from geodesics_bench.problems import linear_task, tanh_task
 
 
 def relu_features(A):
@@ -78,18 +79,18 @@ def test_the_exact_identity_of_theorem_4_on_random_states(samples, gamma):
     A, B = np.random.default_rng(1).standard_normal((2, samples, 5))
     D, features = 3.0, relu_features(A)
     problem, W = geo.Problem(A, A, D), D * B.T @ features
-    found = energies(problem, A.T, B.T, W, gamma, False)
+    found, from_b = energies(problem, A.T, W, gamma, False), momenta(problem, A.T, B.T)
     velocity, inner = features @ W.T - D * A, dense_inner(features, gamma)
     shifted = (velocity + gamma * D * B).T
     kinetic = Metric(jnp.asarray(features.T), gamma, False).inner(shifted, shifted) / (2 * D)
-    identity = kinetic + found.potential_energy - gamma * D / 2 * found.momentum_norm**2
-    assert float(found.hamiltonian) == pytest.approx(float(identity), rel=1e-9)
+    identity = kinetic + found.potential_energy - gamma * D / 2 * from_b.momentum_norm**2
+    assert float(from_b.hamiltonian) == pytest.approx(float(identity), rel=1e-9)
 
     assert float(found.kinetic_energy) == pytest.approx(inner(velocity, velocity) / (2 * D))
     assert float(found.cross_term) == pytest.approx(inner(velocity, A))
     assert float(found.stable_rank) == pytest.approx(np.linalg.norm(A, "nuc") ** 2 / np.sum(A**2))
     assert float(found.negativity) == pytest.approx(np.linalg.norm(A[A < 0]) / np.linalg.norm(A))
-    assert float(found.pull_norm) == pytest.approx(np.linalg.norm(W) / D)
+    assert float(from_b.pull_norm) == pytest.approx(np.linalg.norm(W) / D)
 
 
 @pytest.mark.parametrize("depth", [4.0, 16.0])
@@ -147,6 +148,14 @@ def test_the_length_is_the_integral_of_the_speed(solved):
     assert along.total_length.item() == pytest.approx(quad(speed, 0, 1, epsrel=1e-5)[0], rel=5e-3)
 
 
+@pytest.mark.parametrize("method", [geo.Direct, partial(geo.Layers, 12)])
+def test_relus_momenta_are_those_that_the_certificate_checked(method):
+    problem = geo.Problem(*tanh_task(2, 4), 4.0, 0.01)
+    along = geo.diagnose(geo.solve(problem, method=method(sharpen=False, restarts=0)))
+    assert along.stationarity < 0.1
+    assert np.median(abs(4 * along.pull_norm / along.weight_norm - 1)) < 3 * along.stationarity
+
+
 def test_the_balance_law_of_relu_has_the_factor_2d():
     A, B = np.random.default_rng(2).standard_normal((2, 4, 2))
     problem, p = geo.Problem(A, A, 1.5), (np.arange(200) + 0.5) / 200
@@ -197,7 +206,7 @@ def test_a_samples_weight_counts_as_copies_of_it(any_path):
 def test_no_array_grows_faster_than_the_samples():
     A = np.ones((1009, 3))
     problem = geo.Problem(A, A)
-    program = str(jax.make_jaxpr(energies, 5)(problem, A.T, A.T, np.ones((3, 4)), 1e-3, True))
+    program = str(jax.make_jaxpr(energies, 4)(problem, A.T, np.ones((3, 4)), 1e-3, True))
     assert "3,1009]" in program and not re.search(r"10\d\d,10\d\d", program)
 
 

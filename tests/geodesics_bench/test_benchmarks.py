@@ -50,7 +50,7 @@ def test_the_quick_figures_learn_and_record_how(name, tmp_path):
     shallow, deep = record["cases"]
     assert deep["min COI"] < shallow["min COI"] and deep["−2H/D"] > shallow["−2H/D"]
     assert deep["test error"] < deep["width"] / 4  # the targets' variance is the width here
-    assert imread(next(tmp_path.glob(f"quick-{name}*.png"))).std() > 0
+    assert [imread(figure).std() > 0 for figure in tmp_path.glob("*.png")] == [True, True]
 
 
 def test_the_quick_figure_2_compares_the_rules_seed_by_seed():
