@@ -44,11 +44,12 @@ def plot_rank(
     ax.plot(depths, spectral, "x", color=style.RED, label="singular values above $D/2$")
     if rank is not None:
         style.reference_line(ax, rank, "true rank")
-    # The shallowest networks can be far from the rest.
-    reach = 3 * max(spectral[-1], abs(hamiltonian[-1]), identity[-1], 1)
-    low, high = ax.get_ylim()
-    ax.set(xlabel="effective depth $D$", ylabel="dimensions")
-    ax.set_ylim(max(low, -reach * 2 / 3), min(high, reach))
+    # The shallowest networks can be far from the rest, and may leave the frame.
+    reach, deeper = 3 * max(spectral[-1], identity[-1], 1), rows[len(rows) // 3 :, 1:]
+    low, high = min(-reach * 2 / 3, 1.1 * deeper.min()), max(reach, 1.1 * deeper.max())
+    ax.set(
+        xlabel="effective depth $D$", ylabel="dimensions", ylim=np.clip(ax.get_ylim(), low, high)
+    )
     ax.yaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
     style.legend_above(ax, 2)
     return ax
