@@ -31,15 +31,12 @@ class Series:
     steps: str
     epochs: dict[float, int]  # by depth
     weight_decay: float = 0.002
-    samples: int = 1000
     seed: int = 0
 
     def small(self) -> "Series":
         first, *_, last = self.epochs
         epochs = {first: 300, min(last, 12): 300}
-        return dataclasses.replace(
-            self, width=self.dimension, layers=16, epochs=epochs, samples=500
-        )
+        return dataclasses.replace(self, width=self.dimension, layers=16, epochs=epochs)
 
 
 _SHALLOW = dict.fromkeys((2, 3, 4.5, 6, 7.5), 900)
@@ -67,7 +64,7 @@ def run(series: Series) -> Findings:
     import jax
 
     data = problems.teacher(series.dimension, series.rank, series.seed)
-    data, found, start = data.single_precision(series.samples), Findings(), None
+    data, found, start = data.single_precision(), Findings(), None
     for depth, epochs in series.epochs.items():
         began = time.perf_counter()
         problem = geo.Problem(*data[:2], depth, series.weight_decay, width=series.width)

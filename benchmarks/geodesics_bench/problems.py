@@ -73,8 +73,8 @@ class Split(NamedTuple):
     test_inputs: Samples
     test_targets: Samples
 
-    def single_precision(self, samples: int | None = None) -> "Split":
-        return Split(*(side[:samples].astype(np.float32) for side in self))
+    def single_precision(self) -> "Split":
+        return Split(*(side.astype(np.float32) for side in self))
 
     def test_error(self, model: Callable) -> float:
         import jax
