@@ -139,7 +139,7 @@ def solve(
             data, targets, inputs, categorical, loss, drop_missing, decimal, test_fraction, seed
         )
         problem = job.pose(task, depth, weight_decay, width, activation, sharpness, bias, dtype)
-        chosen = job.choose_method(method, effort, layers, steps and steps.value)
+        chosen = job.choose_method(method, effort, layers, steps.value if steps else None)
         geodesic = job.solve_and_save(task, problem, chosen, tol, max_seconds, seed, out, not quiet)
         job.report(task, geodesic, out, as_json)
 
