@@ -97,6 +97,8 @@ def deepening(fitter: Fitter, fit: Fit) -> Iterator[Verdict]:
                 break
             loss = Difference.of(rival.errors, fit.errors)
             if loss.mean > fit.threshold or not _predicts(fitter, rival):
+                if rival.count < fit.count - 1:  # nor does one that did worse with still fewer
+                    rival, loss, rounds = None, None, 0
                 break
             dropped[fit.count] = loss
             fit, rival, loss, rounds = rival, None, None, 0
