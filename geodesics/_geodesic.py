@@ -28,6 +28,9 @@ from geodesics._weights import WeightPath
 if TYPE_CHECKING:
     from geodesics._tables.encoding import Encoding
 
+# The mesh already follows the integration error. Going further, to equal moves, raises J.
+_PLACEMENT_RATE = 0.25
+
 
 class Geodesic(eqx.Module):
     """A path of weights, with what independent integration says of it. Print it for a summary.
@@ -79,8 +82,9 @@ class Geodesic(eqx.Module):
         return _network(self._single().problem, self.weights, self.finite)
 
     def to_layers(self, layers: int, steps: Rule = "adaptive") -> FiniteLeakyResNet:
-        """A finite network that follows this path; `steps` is as in `Layers`.
+        """A finite network that follows this path.
 
+        Fixed `steps` are as in `Layers`; adaptive ones crowd where the mesh is fine or A is fast.
         Each layer is corrected to land as near to the path as it can, but nothing is trained.
         """
         weights = _layers_along(self._single(), Steps(layers, steps))
@@ -149,7 +153,7 @@ def _network(problem: Problem, weights: WeightPath, finite: bool) -> Network:
 def _layers_along(geodesic: Geodesic, steps: Steps) -> WeightPath:
     problem, path = geodesic.problem, Path.from_weights(geodesic.weights, geodesic.problem.depth)
     survey = path.mesh.bisected()
-    mesh = steps.along(problem, survey, _along(geodesic, _state, survey.nodes).mT)
+    mesh = steps.along(problem, survey, _along(geodesic, _state, survey.nodes).mT, _PLACEMENT_RATE)
     waypoints = _along(geodesic, _state, mesh.nodes[1:]).mT
     return following(problem, Euler(), path.onto(mesh, 0), waypoints).weights(problem.depth)
 

@@ -174,7 +174,7 @@ def test_ctrl_c_keeps_a_network_of_the_problems_depth(
 ):
     calls = itertools.count()
     monkeypatch.setattr(
-        _host._Display,
+        _host.Display,
         "show",
         lambda *_: next(calls) == rounds and signal.raise_signal(signal.SIGINT),
     )

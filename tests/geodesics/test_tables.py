@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from geodesics._cli.solve import read_task
+from geodesics._cli.task import read_task
 from geodesics._tables.encoding import Column
 from geodesics._tables.write import to_csv
 
