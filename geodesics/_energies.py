@@ -114,7 +114,8 @@ def energies(
     metric = Metric(features, gamma, relative)
     identity, squared_speed = metric.inner(A, A), metric.inner(velocity, velocity)
     kinetic, potential = squared_speed / (2 * depth), -depth / 2 * identity
-    spectrum = jnp.linalg.svdvals(A)
+    # Not `svdvals`, which on a CPU allocates the N × N factor that it does not return.
+    spectrum = jnp.linalg.svd(A, full_matrices=False, compute_uv=False)
     size = jnp.maximum(jnp.sum(A**2), jnp.finfo(A.dtype).tiny)
     return Energies(
         gamma=metric.gamma,

@@ -1,4 +1,3 @@
-import re
 from functools import partial
 
 import jax
@@ -203,11 +202,15 @@ def test_a_samples_weight_counts_as_copies_of_it(any_path):
         assert np.allclose(weighted[name], values, rtol=1e-3, equal_nan=True), name
 
 
-def test_no_array_grows_faster_than_the_samples():
-    A = np.ones((1009, 3))
-    problem = geo.Problem(A, A)
-    program = str(jax.make_jaxpr(energies, 4)(problem, A.T, np.ones((3, 4)), 1e-3, True))
-    assert "3,1009]" in program and not re.search(r"10\d\d,10\d\d", program)
+def test_the_compiled_buffers_grow_only_as_the_samples_do():
+    def scratch(samples):
+        A = np.ones((samples, 3))
+        lowered = jax.jit(energies, static_argnums=4).lower(
+            geo.Problem(A, A), A.T, np.ones((3, 4)), 1e-3, True
+        )
+        return lowered.compile().memory_analysis().temp_size_in_bytes
+
+    assert scratch(20_000) < 12 * scratch(2_000)
 
 
 @pytest.mark.parametrize("options", [{"gamma": -1.0}, {"gamma": np.nan}, {"p": 1.5}])
