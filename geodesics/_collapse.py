@@ -3,6 +3,7 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from bvpax import Mesh
 from geodesics._problem import Problem
 from geodesics._weights import WeightPath
 
@@ -10,6 +11,10 @@ from geodesics._weights import WeightPath
 LIVE_SINGULAR_VALUE = 0.5
 _NEGLIGIBLE_VARIANCE = 0.01
 MIDDLE = 0.25, 0.75  # of the depth, where a bottleneck is looked for
+
+
+def in_middle(mesh: Mesh) -> Bool[Array, " capacity"]:
+    return (mesh.nodes[1:] > MIDDLE[0]) & (mesh.nodes[:-1] < MIDDLE[1])
 
 
 def live_directions(problem: Problem, weights: WeightPath) -> Int[Array, ""]:

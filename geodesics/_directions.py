@@ -13,7 +13,7 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from bvpax.kernels import kernel
-from geodesics._collapse import MIDDLE, price_of_direction
+from geodesics._collapse import in_middle, price_of_direction
 from geodesics._direct.discrete import Passes, Path
 from geodesics._direct.preconditioner import random_output_direction
 from geodesics._direct.schemes import Euler
@@ -62,8 +62,7 @@ def directions(geodesic: Geodesic) -> Directions:
         readers = axes.T @ sensitivity / jnp.where(worths > 0, worths, jnp.inf)[:, None]
         return worths, mean, axes, readers
 
-    nodes = passes.path.mesh.nodes
-    middle = (nodes[1:-1] > MIDDLE[0]) & (nodes[:-2] < MIDDLE[1])
+    middle = in_middle(passes.path.mesh)[:-1]
     return Directions(middle, *lax.map(balanced, (passes.states[1:], probes[1:])))
 
 

@@ -11,11 +11,11 @@ from jaxtyping import Array, ArrayLike, Float
 from bvpax.control import is_traced
 from geodesics import _dynamics as dynamics
 from geodesics._activations import Activation, as_activation
+from geodesics._integrate import State
 from geodesics._problem import Problem
 
 GAMMA = 1e-3  # relative to ‖K‖; the paper uses 1e-4 to 1e-2
 
-State = Float[Array, "w n"]
 Scalar = Float[Array, ""]
 
 

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
 from bvpax import Mesh
-from geodesics._collapse import MIDDLE
+from geodesics._collapse import in_middle
 from geodesics._direct.discrete import Nodes, Path, per_interval
 from geodesics._direct.plan import Level
 from geodesics._dynamics import features, velocity
@@ -88,6 +88,5 @@ def pruned(path: Path, rank: Array) -> Path:
     mesh, width = path.mesh, path.variables.shape[2]
     V = path.coefficients[:, 0, :, :width]
     _, directions = jnp.linalg.eigh(V @ V.mT)
-    in_middle = (mesh.nodes[1:] > MIDDLE[0]) & (mesh.nodes[:-1] < MIDDLE[1])
-    removed = directions * ((jnp.arange(width) <= width - rank) & in_middle[:, None, None])
+    removed = directions * ((jnp.arange(width) <= width - rank) & in_middle(mesh)[:, None, None])
     return Path(mesh, path.variables - (removed @ removed.mT)[:, None] @ path.variables)

@@ -20,12 +20,12 @@ def _draw(axes: Axes, along: xr.Dataset, values: xr.DataArray, **options: object
 
 def _frame(axes: Axes, along: xr.Dataset) -> None:
     """Label p, and shade the fast layers."""
-    p, fast = np.append(along.p, 1), np.append(along.fast, False)
+    p, fast = np.append(along.p, 1), along.fast.values
     axes.fill_between(
         np.repeat(p, 2)[1:-1],
         0,
         1,
-        where=np.repeat(fast[:-1], 2).tolist(),
+        where=np.repeat(fast, 2).tolist(),
         transform=axes.get_xaxis_transform(),
         color="0.94",
         linewidth=0,

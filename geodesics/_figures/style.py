@@ -10,14 +10,7 @@ from geodesics._diagnostics import diagnose
 from geodesics._geodesic import Geodesic
 
 # Okabe and Ito's colours, which stay distinct with any colour vision.
-BLUE, ORANGE, GREEN, RED, PINK, SKY = (
-    "#0072B2",
-    "#E69F00",
-    "#009E73",
-    "#D55E00",
-    "#CC79A7",
-    "#56B4E9",
-)
+BLUE, ORANGE, GREEN, RED = "#0072B2", "#E69F00", "#009E73", "#D55E00"
 GREY = "0.6"
 PANEL = 4.6, 3.5  # inches
 
