@@ -143,12 +143,17 @@ def _of_layers(problem: Problem, weights: WeightPath, values: Array) -> Geodesic
     return _judged(problem, weights, verify_layers(problem, weights, None, smoothing, tol))
 
 
-def _judged(problem: Problem, weights: WeightPath, verified: Verified) -> Geodesic:
-    reason = choose(
+def reason_for(problem: Problem, verified: Verified, otherwise: ArrayLike) -> Array:
+    """How weights with this certificate end, unless they are merely approximate."""
+    return choose(
         (~problem.valid, Reason.INVALID),
         (~jnp.isfinite(verified.objective), Reason.NON_FINITE),
         (verified.certificate.passed, Reason.CERTIFIED),
-        otherwise=Reason.NOT_STATIONARY,
+        otherwise=otherwise,
     )
+
+
+def _judged(problem: Problem, weights: WeightPath, verified: Verified) -> Geodesic:
+    reason = reason_for(problem, verified, Reason.NOT_STATIONARY)
     history = jax.tree.map(lambda column: column[:0], History.empty(problem.dtype))
     return assemble(problem, weights, verified, reason, history)

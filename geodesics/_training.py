@@ -15,11 +15,11 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 from bvpax import Mesh
 from bvpax.control import replace, when
 from bvpax.kernels import kernel
+from geodesics._certify import reason_for
 from geodesics._direct.attempts import passes_of
 from geodesics._direct.discrete import Passes, Path
 from geodesics._direct.plan import Level
 from geodesics._direct.schemes import Euler
-from geodesics._direct.state import choose
 from geodesics._direct.transfer import relayered
 from geodesics._dynamics import through_layers
 from geodesics._geodesic import Geodesic, assemble
@@ -227,10 +227,5 @@ def _advance(method: Training, run: Run, evaluations: Array) -> Run:
 def _finish(run: Run) -> Geodesic:
     problem, weights = run.problem, run.path.weights(run.problem.depth)
     verified = verify_layers(problem, weights, None, jnp.zeros_like(run.tol), run.tol)
-    reason = choose(
-        (~problem.valid, Reason.INVALID),
-        (~jnp.isfinite(verified.objective), Reason.NON_FINITE),
-        (verified.certificate.passed, Reason.CERTIFIED),
-        otherwise=run.reason,
-    )
+    reason = reason_for(problem, verified, run.reason)
     return assemble(problem, weights, verified, reason, run.history)
