@@ -1,6 +1,7 @@
 """Check a path from its weights alone, with an integrator that the search never saw."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
 import equinox as eqx
 import jax
@@ -9,8 +10,9 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from bvpax import lobatto_rule
-from geodesics import _dynamics as dynamics
 from geodesics._activations import Activation, ReLU, smoothed
+from geodesics._chunks import gathered
+from geodesics._dynamics import Moments
 from geodesics._integrate import Accuracy, Interval, State
 from geodesics._problem import Problem
 from geodesics._weights import WeightPath, evaluate_polynomial
@@ -18,6 +20,8 @@ from geodesics._weights import WeightPath, evaluate_polynomial
 # The certificate integrates twice, and adds the difference to every figure. The first run is
 # this much looser, so the difference overstates the second run's error.
 _LOOSER = 10.0
+
+_Mean = TypeVar("_Mean")
 
 
 class Certificate(eqx.Module):
@@ -61,6 +65,18 @@ class Trajectory(NamedTuple):
     final: State
 
 
+def in_chunks(
+    function: Callable[[Problem], tuple[_Mean, Trajectory]], problem: Problem
+) -> tuple[_Mean, Trajectory]:
+    """`function(problem)`, of whose large arrays only the trajectory is ever whole."""
+
+    def on_chunk(chunk: Problem, share: ArrayLike) -> tuple[_Mean, Trajectory]:
+        mean, trajectory = function(chunk)
+        return mean, trajectory._replace(momenta=trajectory.momenta * share)
+
+    return gathered(on_chunk, problem)
+
+
 class Verified(NamedTuple):
     objective: Float[Array, ""]
     hamiltonian: Float[Array, ""]
@@ -77,9 +93,7 @@ class Verified(NamedTuple):
 
 class _Measurements(NamedTuple):
     objective: Float[Array, ""]
-    residuals: Float[Array, "intervals points w columns"]  # weighted, so as to have the L² norm
-    hamiltonians: Float[Array, "intervals points"]
-    mean_hamiltonian: Float[Array, ""]
+    moments: Moments  # at the sample points of each interval
 
 
 def accuracy_for(problem: Problem, error: ArrayLike) -> Accuracy:
@@ -102,40 +116,26 @@ def sample_points(weights: WeightPath) -> tuple[Float[Array, " points"], Float[A
 
 def _measure(
     problem: Problem, weights: WeightPath, activation: Activation, accuracy: Accuracy
-) -> tuple[Trajectory, _Measurements]:
-    mesh, depth, bias = weights.mesh, problem.depth, problem.bias
-    points, shares = sample_points(weights)
+) -> tuple[_Measurements, Trajectory]:
+    mesh, (points, _) = weights.mesh, sample_points(weights)
 
     def interval(i: Array) -> Interval:
-        return Interval.of(weights, i, depth, activation, accuracy)
+        return Interval.of(weights, i, problem.depth, activation, accuracy)
 
-    def at_point(A: State, B: State, W: Array) -> tuple[Array, Array, Array]:
-        return (
-            W - dynamics.optimal_weights(A, B, depth, activation, bias),
-            dynamics.hamiltonian(A, B, depth, activation, bias),
-            # Equal to H on a geodesic, and far steadier near one, as it is linear in B.
-            dynamics.control_hamiltonian(A, B, W, depth, activation),
-        )
-
-    def backward(i: Array, B: State) -> tuple[State, tuple]:
+    def backward(i: Array, B: State) -> tuple[State, tuple[State, Moments]]:
         As, Bs = interval(i).sample(states[i], B, points)
-        Ws = evaluate_polynomial(weights.coefficients[i], points)
-        residuals, H, steady = jax.vmap(at_point)(As, Bs, Ws)
-        dp = mesh.lengths[i] * shares
-        return Bs[0], (B, residuals * jnp.sqrt(dp)[:, None, None], H, jnp.sum(dp * steady))
+        return Bs[0], (B, Moments.of(As, Bs, activation, problem.bias))
 
     final, states = mesh.scan(lambda i, A: (interval(i).forward(A), A), problem.initial_state())
-    _, (momenta, residuals, H, steady) = mesh.scan(
-        backward, problem.final_momentum(final), reverse=True
-    )
+    _, (momenta, moments) = mesh.scan(backward, problem.final_momentum(final), reverse=True)
     objective = problem.objective(final, weights.squared_norm())
-    H = jnp.where(mesh.active[:, None], H, H[0, 0])
-    return Trajectory(states, momenta, final), _Measurements(objective, residuals, H, steady.sum())
+    return _Measurements(objective, moments), Trajectory(states, momenta, final)
 
 
 def trajectory_of(problem: Problem, weights: WeightPath, error: Array) -> Trajectory:
     """Accurate enough for a path with a stationarity of `error`."""
-    return _measure(problem, weights, problem.activation, accuracy_for(problem, error))[0]
+    accuracy = accuracy_for(problem, error)
+    return in_chunks(lambda chunk: _measure(chunk, weights, chunk.activation, accuracy), problem)[1]
 
 
 def verify(
@@ -162,17 +162,27 @@ def verify(
     ]
     stacked = jax.tree.map(lambda *leaves: jnp.array(leaves, problem.dtype), *runs)
 
-    def run(_: Trajectory, setting: tuple[Array, Accuracy]) -> tuple[Trajectory, _Measurements]:
-        return _measure(problem, weights, smoothed(problem.activation, setting[0]), setting[1])
+    def all_runs(chunk: Problem) -> tuple[_Measurements, Trajectory]:
+        def run(_: Trajectory, setting: tuple[Array, Accuracy]) -> tuple[Trajectory, _Measurements]:
+            return _measure(chunk, weights, smoothed(chunk.activation, setting[0]), setting[1])[
+                ::-1
+            ]
 
-    blank = Verified.blank(problem, len(weights.lengths)).trajectory
-    trajectory, measured = lax.scan(run, blank, stacked)
+        return lax.scan(run, Verified.blank(chunk, len(weights.lengths)).trajectory, stacked)[::-1]
+
+    measured, trajectory = in_chunks(all_runs, problem)
 
     # The first pair is of the smoothing, and the last of the network itself.
     rough_J, J = measured.objective[-2:]
-    rough_residuals, residuals = measured.residuals[:2]
-    rough_H, H = measured.hamiltonians[:2]
-    mean_H = measured.mean_hamiltonian[1]
+    moments = jax.tree.map(lambda each_run: each_run[:2], measured.moments)
+    mesh, depth, (points, shares) = weights.mesh, problem.depth, sample_points(weights)
+    W = jax.vmap(evaluate_polynomial, (0, None))(weights.coefficients, points)
+    dp = mesh.lengths[:, None] * shares
+    rough_residuals, residuals = (W - depth * moments.pull) * jnp.sqrt(dp)[..., None, None]
+    H = moments.hamiltonian(depth)
+    rough_H, H = jnp.where(mesh.active[:, None], H, H[:, :1, :1])
+    # Equal to H on a geodesic, and far steadier near one, as it is linear in B.
+    mean_H = jnp.sum(dp * moments.control_hamiltonian(W, depth)[1])
     H_error = jnp.abs(H - rough_H)
     H_range = jnp.stack([jnp.min(H - H_error), jnp.max(H + H_error)])
     residual = jnp.linalg.norm(residuals) + jnp.linalg.norm(residuals - rough_residuals)

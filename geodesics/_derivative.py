@@ -16,11 +16,12 @@ from jaxtyping import Array
 
 from bvpax.control import frozen, replace
 from geodesics._certificate import Trajectory
+from geodesics._chunks import survey
 from geodesics._direct.discrete import Path, Variables
 from geodesics._direct.hessian import hessian, passes_along, path_of
 from geodesics._direct.preconditioner import kronecker_preconditioner
 from geodesics._geodesic import Geodesic
-from geodesics._layer_certificate import mean_hamiltonian
+from geodesics._layer_certificate import layer_moments, mean_hamiltonian
 from geodesics._problem import Problem
 
 _MOST_PRODUCTS = 10_000
@@ -77,7 +78,7 @@ def _stationary(problem: Problem, geodesic: Geodesic) -> Geodesic:
     mesh, smoothing = start.mesh, fixed.certificate.smoothing
 
     def gradient(variables: Variables) -> Variables:
-        return passes_along(problem, smoothing, Path(mesh, variables), True).point().gradient
+        return passes_along(problem, smoothing, Path(mesh, variables), True).gradient()
 
     def solve(_: Callable, right: Variables, transposed: bool = False) -> Variables:
         # In reverse mode, a result that the loss does not use must not spoil the gradient.
@@ -98,7 +99,7 @@ def _stationary(problem: Problem, geodesic: Geodesic) -> Geodesic:
     )
     trajectory = Trajectory(passes.states, right, passes.final)
     if fixed.finite:
-        hamiltonian = mean_hamiltonian(passes.problem, weights, trajectory)
+        hamiltonian = mean_hamiltonian(problem, weights, layer_moments(passes.problem, trajectory))
     else:
         hamiltonian = passes.problem.hamiltonian(passes.states[0].T, left[0].T)
     return replace(fixed, weights=weights, trajectory=trajectory, hamiltonian=hamiltonian)
@@ -108,7 +109,7 @@ def _inverse_hessian(geodesic: Geodesic, path: Path, right: Variables) -> Variab
     """By conjugate gradients; NaN unless the path is certified and they converge."""
     problem, smoothing = geodesic.problem, geodesic.certificate.smoothing
     product, eps = hessian(problem, smoothing, path), float(jnp.finfo(problem.dtype).eps)
-    passes = passes_along(problem, smoothing, path, False)
+    passes = passes_along(survey(problem), smoothing, path, False)
     preconditioner = kronecker_preconditioner(passes, jax.random.key(0))
     size = jnp.maximum(jnp.max(jnp.abs(right)), jnp.finfo(problem.dtype).tiny)
     unit = jnp.where(geodesic.certified, right / size, 0)

@@ -1,5 +1,7 @@
 """The equations of a Leaky ResNet. Samples are columns here, as in the paper."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -50,23 +52,33 @@ def momentum_velocity(
 def optimal_weights(
     A: States, B: States, depth: ArrayLike, activation: Activation, bias: bool
 ) -> Matrix:
-    """W = D·B σ(A)ᵀ, the weights that maximise `control_hamiltonian`."""
+    """W = D·B σ(A)ᵀ, the weights that maximise the control Hamiltonian."""
     return jnp.matmul(B, features(A, activation, bias).mT, precision="highest") * depth
 
 
-def control_hamiltonian(
-    A: States, B: States, W: Matrix, depth: ArrayLike, activation: Activation
-) -> Float[Array, ""]:
-    """⟨B, dA/dp⟩ − ‖W‖²/(2D), for any weights."""
-    return jnp.sum(B * velocity(A, W, depth, activation)) - jnp.sum(W**2) / (2 * depth)
+class Moments(NamedTuple):
+    """All that H and the weights know of A and B. Both are sums over the samples."""
+
+    pull: Matrix  # B σ(A)ᵀ
+    overlap: Float[Array, "*batch"]  # tr(B Aᵀ)
+
+    @classmethod
+    def of(cls, A: States, B: States, activation: Activation, bias: bool) -> "Moments":
+        return cls(optimal_weights(A, B, 1, activation, bias), jnp.sum(A * B, axis=(-2, -1)))
+
+    def control_hamiltonian(self, W: Matrix, depth: ArrayLike) -> Float[Array, "*batch"]:
+        """⟨B, dA/dp⟩ − ‖W‖²/(2D), for any weights."""
+        return jnp.sum(W * (self.pull - W / (2 * depth)), axis=(-2, -1)) - depth * self.overlap
+
+    def hamiltonian(self, depth: ArrayLike) -> Float[Array, "*batch"]:
+        """H = (D/2) ‖B σ(A)ᵀ‖² − D·tr(B Aᵀ): the control Hamiltonian at its maximum."""
+        return self.control_hamiltonian(self.pull * depth, depth)
 
 
 def hamiltonian(
     A: States, B: States, depth: ArrayLike, activation: Activation, bias: bool
 ) -> Float[Array, ""]:
-    """H = (D/2) ‖B σ(A)ᵀ‖² − D·tr(B Aᵀ): the control Hamiltonian at its maximum."""
-    W = optimal_weights(A, B, depth, activation, bias)
-    return control_hamiltonian(A, B, W, depth, activation)
+    return Moments.of(A, B, activation, bias).hamiltonian(depth)
 
 
 def hamiltonian_field(

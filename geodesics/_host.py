@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
@@ -91,7 +90,8 @@ def trimmed(geodesic: Geodesic) -> Geodesic:
 
     def first(tree: Any, used: Array) -> Any:
         rows = np.count_nonzero(used)
-        return jax.tree.map(lambda leaf: jnp.asarray(np.asarray(leaf)[:rows]), tree)
+        # On a processor this neither copies nor compiles.
+        return jax.tree.map(lambda leaf: jax.device_put(np.asarray(leaf)[:rows]), tree)
 
     weights, history, trajectory = geodesic.weights, geodesic.history, geodesic.trajectory
     states, momenta = first((trajectory.states, trajectory.momenta), weights.lengths)

@@ -1,5 +1,6 @@
 """What is to be solved: the data, the network's shape and the objective."""
 
+import copy
 from typing import Any, Literal
 
 import equinox as eqx
@@ -123,6 +124,11 @@ class Problem(eqx.Module):
         return dA.T, dB.T
 
     # The rest serves the solvers, and has samples in columns.
+
+    def narrowed(self, width: int) -> "Problem":
+        problem = copy.copy(self)
+        object.__setattr__(problem, "width", width)  # `tree_at` cannot reach a static field
+        return problem
 
     def initial_state(self) -> Float[Array, "w n"]:
         return dynamics.pad_rows(self.inputs.T, self.width)

@@ -13,7 +13,8 @@ from bvpax.kernels import kernel, tracing
 from geodesics import _checks as checks
 from geodesics._boundary import BoundaryMethod
 from geodesics._derivative import with_derivatives
-from geodesics._direct.method import Direct
+from geodesics._direct.draft import with_draft
+from geodesics._direct.method import Direct, Minimiser
 from geodesics._geodesic import Geodesic
 from geodesics._host import drive
 from geodesics._layers import Layers
@@ -23,6 +24,9 @@ from geodesics._outcome import ADVICE, Reason, SolveError
 from geodesics._problem import Problem
 
 Choice = Direct | Layers | BoundaryMethod
+
+# Evaluations. With no pause, all members of a batch end one phase before any begins the next.
+_UNINTERRUPTED = 2**30
 
 
 def solve(
@@ -110,9 +114,10 @@ def _chain(
 ) -> tuple[Method, float, Callable[[Geodesic], Geodesic] | None]:
     """The search, its tolerance, and what follows it."""
     if isinstance(method, Direct):
-        return method, tol, None
+        return with_draft(method, problem), tol, None
     if isinstance(method, Layers):
-        return method.search, tol, None
+        search = method.search
+        return with_draft(search, problem) if isinstance(search, Minimiser) else search, tol, None
     return method.direct, method.start_tolerance(problem, tol), partial(method.refine, tol=tol)
 
 
@@ -131,6 +136,6 @@ def _compiled(
 @kernel
 def _search(method: Method[State], search: State) -> Geodesic:
     def advance(search: State) -> State:
-        return method.advance(search, 50)
+        return method.advance(search, _UNINTERRUPTED)
 
     return method.finish(lax.while_loop(lambda search: ~method.done(search), advance, search))

@@ -17,7 +17,7 @@ from bvpax.control import replace, when
 from bvpax.kernels import kernel
 from geodesics._certify import reason_for
 from geodesics._direct.attempts import passes_of
-from geodesics._direct.discrete import Passes, Path
+from geodesics._direct.discrete import Path, evaluate
 from geodesics._direct.plan import Level
 from geodesics._direct.schemes import Euler
 from geodesics._direct.transfer import relayered
@@ -135,15 +135,15 @@ def _init(
 def _recorded(run: Run) -> Run:
     """With J of all samples in the history. Training that has diverged ends here."""
     problem, path = run.problem, run.path
-    passes = Passes(problem, Euler(), path)
+    point = evaluate(problem, Euler(), path)
     row = History(
         evaluations=run.updates,
         attempt=jnp.int32(0),
         intervals=path.mesh.count,
         depth=problem.depth,
         weight_decay=problem.weight_decay,
-        objective=passes.objective,
-        gradient=jnp.linalg.norm(passes.point().gradient) / path.size(problem.depth),
+        objective=point.value * problem.weight_decay * problem.depth,
+        gradient=jnp.linalg.norm(point.gradient) / path.size(problem.depth),
     )
     limit = jnp.where(jnp.isfinite(row.objective), run.limit, 0)
     return replace(run, history=run.history.appended(row), limit=limit)

@@ -10,6 +10,7 @@ from jaxtyping import Array, Int
 
 from bvpax.control import replace, select
 from geodesics._activations import ReLU
+from geodesics._chunks import survey
 from geodesics._direct.discrete import Passes, Path
 from geodesics._direct.moves import constant_start
 from geodesics._direct.plan import Level
@@ -102,8 +103,8 @@ def fresh_start(
 
 
 def passes_of(problem: Problem, model: Network, capacity: int) -> Passes:
-    """The problem's inputs on their way through a model, at the model's depth."""
-    problem = replace(problem, depth=jnp.asarray(model.depth, problem.dtype))
+    """A survey of the inputs on their way through a model, at the model's depth."""
+    problem = replace(survey(problem), depth=jnp.asarray(model.depth, problem.dtype))
     weights = jax.tree.map(lambda array: array.astype(problem.dtype), weight_path(model))
     path = Path.from_weights(weights, problem.depth)
     if isinstance(model, FiniteLeakyResNet):

@@ -10,6 +10,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from bvpax import Mesh
+from geodesics._chunks import averaged
 from geodesics._direct.lbfgs import Point
 from geodesics._direct.schemes import Coefficients, Scheme, State
 from geodesics._problem import Problem
@@ -70,10 +71,13 @@ class Path(eqx.Module):
         return Path(self.mesh.bisected(), variables.reshape(-1, *variables.shape[2:]))
 
     def resized(self, capacity: int, degree: int) -> "Path":
-        """The path in arrays of another size. Only lowering the degree changes the weights."""
-        extra = capacity - self.mesh.capacity
+        """In arrays of another size, which must hold the intervals in use. Only lowering the degree
+        changes the weights.
+        """
+        extra = max(capacity - self.mesh.capacity, 0)
         padding = ((0, extra), (0, max(degree - self.degree, 0)), (0, 0), (0, 0))
-        return Path(self.mesh.padded(capacity), jnp.pad(self.variables[:, : degree + 1], padding))
+        variables = jnp.pad(self.variables[:capacity, : degree + 1], padding)
+        return Path(self.mesh.padded(capacity), variables)
 
 
 class Passes(eqx.Module):
@@ -128,9 +132,20 @@ class Passes(eqx.Module):
         _, (momenta, pull) = mesh.scan(cross, final, reverse=True, reversible=self.reversible)
         return momenta, Path.from_coefficients(mesh, pull).variables
 
-    def point(self) -> Point:
-        """The value and gradient, with B_1 beside them."""
-        problem, x = self.problem, self.path.variables
-        momentum = problem.final_momentum(self.final)
-        value = self.objective / (problem.weight_decay * problem.depth)
-        return Point(x, value, x - self.backward(momentum)[1], momentum)
+    def gradient(self) -> Variables:
+        return self.path.variables - self.backward(self.problem.final_momentum(self.final))[1]
+
+    def over(self, chunk: Problem) -> "Passes":
+        """The same path for other samples."""
+        return self if chunk is self.problem else Passes(chunk, self.scheme, self.path)
+
+
+def evaluate(problem: Problem, scheme: Scheme, path: Path) -> Point:
+    """The optimiser's value and gradient."""
+
+    def on_chunk(chunk: Problem) -> tuple[Array, Variables]:
+        passes = Passes(chunk, scheme, path)
+        return passes.objective, passes.gradient()
+
+    objective, gradient = averaged(on_chunk, problem)
+    return Point(path.variables, objective / (problem.weight_decay * problem.depth), gradient)

@@ -9,10 +9,10 @@ from bvpax.control import replace, select, when
 from geodesics._activations import ReLU
 from geodesics._direct import attempts
 from geodesics._direct.attempts import Move
-from geodesics._direct.discrete import Passes, Path
+from geodesics._direct.discrete import Path
 from geodesics._direct.moves import deepened, pruned
-from geodesics._direct.refinement import MeshErrors, demand
-from geodesics._direct.stage import Setting, Stage
+from geodesics._direct.refinement import demand
+from geodesics._direct.stage import Inspection, Setting, Stage
 from geodesics._direct.state import Agenda, Attempt, Candidate, Phase, Progress, Search, choose
 from geodesics._direct.transfer import relayered
 from geodesics._outcome import Reason
@@ -20,11 +20,13 @@ from geodesics._outcome import Reason
 # Gradients to reach: on the way, when comparing attempts, and before polishing.
 _ROUGH, _COMPARABLE, _SETTLED = 3e-2, 3e-3, 1e-3
 _STAGE_EVALUATIONS = 200
+_BOLD_SAMPLES = 256  # with fewer, the curvature is too roughly known for a bold descent
 _CONTENDER = 1.01  # an attempt within this factor of the best gets a finer stage
 _LAST_ADAPTATION = 12  # the stage of settling after which adaptive steps stay
 _SHARPENING = 0.6
 # Sharpening ends when it gains less than this share of J, or less if it is cheap.
 _RELU_RESOLUTION = 3e-4
+_DRAFT_RESOLUTION = 2e-3  # a draft ends with the first stage that gains less
 
 
 def explore(search: Search, evaluations: Array) -> Search:
@@ -45,7 +47,10 @@ def begin(search: Search, setting: Setting, path: Path) -> Stage:
     long = (settling | refining) & (not search.plan.sharpens)
     most = jnp.where(long, 4 * _STAGE_EVALUATIONS, _STAGE_EVALUATIONS)
     limit = search.affordable(level, path.mesh.count, jnp.where(search.stopping, 0, work), most)
-    return Stage.begin(search.problem, level, setting, path, limit, target)
+    bold = (search.plan.draft | ~(settling | refining)) & (
+        len(search.problem.inputs) >= _BOLD_SAMPLES
+    )
+    return Stage.begin(level, setting, path, limit, target, bold)
 
 
 def _review(search: Search) -> Search:
@@ -53,8 +58,8 @@ def _review(search: Search) -> Search:
     if isinstance(search.problem.activation, ReLU) and not search.plan.sharpens:
         stage = stage.calmed(search.problem)
         search = replace(search, coarse=stage)
-    halved, errors = stage.halved(search.problem)
-    candidate = search.judged(stage, halved, errors)
+    seen = stage.inspected(search.problem)
+    candidate = search.judged(stage, seen)
     settling, arrived = search.phase == Phase.SETTLE, search.arrived
     succeeds = candidate.succeeds(old)
     if search.plan.coarse.steps:
@@ -70,7 +75,7 @@ def _review(search: Search) -> Search:
 
     contender = (attempt.stage == attempt.last) & (candidate.score < _CONTENDER * old.score)
     going_on = settling | ~arrived | contender
-    following = select(going_on, _continued(search, halved, errors, candidate), _restarted(search))
+    following = select(going_on, _continued(search, seen, candidate), _restarted(search))
     # A first attempt that is stopped on the way still jumps to the problem's depth.
     stopped = search.stopping & (arrived | (attempt.number > 0))
     search = replace(
@@ -94,7 +99,7 @@ class _Next(NamedTuple):
     progress: Progress
 
 
-def _continued(search: Search, halved: Passes, errors: MeshErrors, candidate: Candidate) -> _Next:
+def _continued(search: Search, seen: Inspection, candidate: Candidate) -> _Next:
     """The next stage of the same path, on a new mesh."""
     problem, stage, attempt = search.problem, search.coarse, search.attempt
     settling, arrived = search.phase == Phase.SETTLE, search.arrived
@@ -107,19 +112,18 @@ def _continued(search: Search, halved: Passes, errors: MeshErrors, candidate: Ca
     if steps := search.plan.coarse.steps:
         # New steps move the minimum, so in the end only weights that have converged get any.
         adapting = ~settling | (stage.converged & (attempt.stage <= _LAST_ADAPTATION))
-        path = select(adapting, relayered(halved, steps, setting.depth), stage.path)
+        path = select(adapting, relayered(seen.halved, steps, setting.depth), stage.path)
         settling &= ~adapting | search.exhausted | jnp.all(path.mesh.nodes == stage.mesh.nodes)
     else:
-        path = _remeshed(stage, halved, errors, setting.depth, arrived)
+        path = _remeshed(stage, seen, setting.depth, arrived)
 
     unchanged = search.phase, search.reason, search.progress
     phase, reason, progress = select(settling, _settled(search, candidate), unchanged)
     return _Next(setting, path, phase, reason, attempt, search.agenda, progress)
 
 
-def _remeshed(
-    stage: Stage, halved: Passes, errors: MeshErrors, depth: Array, arrived: Array
-) -> Path:
+def _remeshed(stage: Stage, seen: Inspection, depth: Array, arrived: Array) -> Path:
+    halved, _, errors = seen
     path = deepened(halved.problem, stage.path, halved.states[1::2], depth)
     # There is no use in a mesh that is much more accurate than the optimiser.
     gradient = jnp.nan_to_num(stage.gradient)
@@ -134,7 +138,11 @@ def _remeshed(
 def _settled(search: Search, candidate: Candidate) -> tuple[Array, Array, Progress]:
     """Whether to settle further, polish, or certify what there is, and why."""
     stage = search.coarse
-    if search.plan.sharpens:
+    if search.plan.draft:
+        gained = candidate.score < (1 - _DRAFT_RESOLUTION) * search.progress.objective
+        progress, over = search.progress._replace(objective=candidate.score), ~gained
+        reason = search.reason
+    elif search.plan.sharpens:
         worthwhile = _RELU_RESOLUTION * jnp.clip(search.work / 20, 0.05, 1)
         progress = search.progress.after(candidate.score, search.progress.gradient, worthwhile)
         over = progress.idle >= 3

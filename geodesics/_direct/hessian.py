@@ -7,6 +7,7 @@ from jaxtyping import Array
 
 from bvpax.control import replace
 from geodesics._activations import smoothed
+from geodesics._chunks import averaged
 from geodesics._direct.discrete import Passes, Path, Variables
 from geodesics._direct.schemes import Euler, Gauss, Scheme
 from geodesics._problem import Problem
@@ -35,6 +36,9 @@ def hessian(problem: Problem, smoothing: Array, path: Path) -> Callable[[Variabl
     """Products with the Hessian of J in W, scaled so that the penalty's is the identity."""
 
     def gradient(variables: Variables) -> Variables:
-        return passes_along(problem, smoothing, Path(path.mesh, variables), False).point().gradient
+        moved = Path(path.mesh, variables)
+        return averaged(
+            lambda chunk: passes_along(chunk, smoothing, moved, False).gradient(), problem
+        )
 
     return lambda direction: jax.jvp(gradient, (path.variables,), (direction,))[1]

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
+from equinox.internal import unvmap_any
 from jax import lax
 from jax.scipy.linalg import solve_triangular
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from bvpax.control import select
+from bvpax.control import first, select, when
 
 Vector = Float[Array, "*shape"]
 
@@ -23,7 +24,6 @@ class Point(NamedTuple):
     x: Vector
     value: Float[Array, ""]
     gradient: Vector
-    aux: Array  # whatever else the function wants kept
 
 
 class Memory(eqx.Module):
@@ -39,11 +39,15 @@ class Memory(eqx.Module):
         rows = jnp.zeros((pairs, like.size), like.dtype)
         return cls(rows, rows, jnp.zeros((pairs, pairs), like.dtype), jnp.int32(0))
 
-    def push(self, step: Vector, change: Vector) -> "Memory":
+    def push(self, step: Vector, change: Vector, condition: ArrayLike = True) -> "Memory":
         slot = self.pushed % len(self.steps)
-        steps = self.steps.at[slot].set(step.ravel())
-        products = self.products.at[:, slot].set(steps @ change.ravel())
-        return Memory(steps, self.changes.at[slot].set(change.ravel()), products, self.pushed + 1)
+
+        def written(rows: Array, row: Array) -> Array:
+            return rows.at[slot].set(jnp.where(condition, row.ravel(), rows[slot]))
+
+        steps = written(self.steps, step)
+        products = written(self.products.T, steps @ change.ravel()).T
+        return Memory(steps, written(self.changes, change), products, self.pushed + condition)
 
     def cleared(self, condition: Array) -> "Memory":
         products = jnp.where(condition, 0, self.products)
@@ -80,56 +84,58 @@ class Memory(eqx.Module):
         return -(shares @ self.steps[latest]).reshape(gradient.shape)
 
 
-class _Bracket(NamedTuple):
+class _Line(NamedTuple):
+    """A search along a line for a point that meets the weak Wolfe conditions."""
+
+    direction: Vector
     length: Array  # the next to try
     short: Array  # the longest that was too short
     long: Array  # the shortest that was too long
     best: Point
-    accepted: Array
-    trials: Array
+    trials: Array  # 0 if no search is under way
 
+    @classmethod
+    def towards(cls, start: Point, direction: Vector) -> "_Line":
+        # A long move could leave the basin, and from the collapsed one there is no way back.
+        reach = 0.1 * jnp.maximum(jnp.linalg.norm(start.x), 1)
+        length = jnp.minimum(1, reach / jnp.linalg.norm(direction))
+        zero = jnp.zeros_like(length)
+        return cls(direction, length, zero, zero + jnp.inf, start, jnp.int32(0))
 
-def line_search(
-    function: Callable[[Vector], Point], start: Point, direction: Vector, first: Array
-) -> tuple[Point, Bool[Array, ""], Int[Array, ""]]:
-    """A point that meets the weak Wolfe conditions, whether one was found, and the trials used."""
-    slope = jnp.vdot(start.gradient, direction)
-    noise = 100 * jnp.finfo(slope.dtype).eps * jnp.abs(start.value)
-
-    def attempt(bracket: _Bracket) -> _Bracket:
-        length = bracket.length
-        trial = function(start.x + length * direction)
-        rise, new_slope = trial.value - start.value, jnp.vdot(trial.gradient, direction)
+    def after(self, start: Point, trial: Point) -> tuple["_Line", Bool[Array, ""], Bool[Array, ""]]:
+        """The search with a trial made, whether that is accepted, and whether it is hopeless."""
+        slope, new_slope = (jnp.vdot(at.gradient, self.direction) for at in (start, trial))
+        length, rise = self.length, trial.value - start.value
         # Near a minimum the value drowns in rounding, while the slope still tells the decrease.
+        noise = 100 * jnp.finfo(slope.dtype).eps * jnp.abs(start.value)
         rise = jnp.where(jnp.abs(rise) < noise, length * (slope + new_slope) / 2, rise)
         lower = (rise <= _SUFFICIENT_DECREASE * length * slope) & jnp.isfinite(new_slope)
-        short = jnp.where(lower, length, bracket.short)
-        long = jnp.where(lower, bracket.long, length)
+        lower &= slope < 0
+        short, long = jnp.where(lower, length, self.short), jnp.where(lower, self.long, length)
         parabola = jnp.nan_to_num(-slope * length**2 / (2 * (rise - slope * length)))
         inside = jnp.clip(parabola, short + 0.1 * (long - short), (short + long) / 2)
-        return _Bracket(
+        line = _Line(
+            direction=self.direction,
             length=jnp.where(jnp.isfinite(long), inside, 4 * length),
             short=short,
             long=long,
-            best=select(lower, trial, bracket.best),
-            accepted=lower & (new_slope >= _CURVATURE * slope),
-            trials=bracket.trials + 1,
+            best=select(lower, trial, self.best),
+            trials=self.trials + 1,
         )
-
-    zero = jnp.zeros_like(first)
-    end = lax.while_loop(
-        lambda bracket: ~bracket.accepted & (bracket.trials < _MAX_TRIALS) & (slope < 0),
-        attempt,
-        _Bracket(first, zero, zero + jnp.inf, start, jnp.bool(False), jnp.int32(0)),
-    )
-    return end.best, end.accepted, end.trials
+        accepted = lower & (new_slope >= _CURVATURE * slope)
+        return line, accepted, ~accepted & (~(slope < 0) | (line.trials >= _MAX_TRIALS))
 
 
 class Descent(NamedTuple):
     point: Point
     memory: Memory
-    evaluations: Int[Array, ""]
+    evaluations: Int[Array, ""]  # before the first, `point` has no value or gradient
     failures: Int[Array, ""]  # of the line search, in a row
+
+    @classmethod
+    def at(cls, x: Vector, pairs: int) -> "Descent":
+        unevaluated = Point(x, jnp.full((), jnp.inf, x.dtype), jnp.zeros_like(x))
+        return cls(unevaluated, Memory.empty(pairs, x), jnp.int32(0), jnp.int32(0))
 
     @property
     def stuck(self) -> Bool[Array, ""]:
@@ -143,18 +149,35 @@ def minimise(
     descent: Descent,
     done: Callable[[Descent], Bool[Array, ""]],
 ) -> Descent:
-    def iterate(descent: Descent) -> Descent:
-        old, memory = descent.point, descent.memory
-        direction = -memory.solve(old.gradient, precondition)
-        # A long move could leave the basin, and from the collapsed one there is no way back.
-        reach = 0.1 * jnp.maximum(jnp.linalg.norm(old.x), 1)
-        first = jnp.minimum(1, reach / jnp.linalg.norm(direction))
-        new, accepted, trials = line_search(function, old, direction, first)
-        return Descent(
-            new,
-            memory.push(new.x - old.x, new.gradient - old.gradient).cleared(~accepted),
-            descent.evaluations + jnp.maximum(trials, 1),
-            jnp.where(accepted, 0, descent.failures + 1),
-        )
+    """Each turn of the loop is one evaluation, so a batch never waits for a member's line search.
 
-    return lax.while_loop(lambda descent: ~done(descent) & ~descent.stuck, iterate, descent)
+    A member that is done masks its own changes, since `vmap` would copy all its memory to do so.
+    """
+
+    def running(descent: Descent, line: _Line) -> Bool[Array, ""]:
+        return (descent.evaluations == 0) | (line.trials > 0) | ~(done(descent) | descent.stuck)
+
+    def turn(carry: tuple[Descent, _Line]) -> tuple[Descent, _Line]:
+        descent, line = carry
+        old, memory = descent.point, descent.memory
+        active, new_start = running(descent, line), descent.evaluations == 0
+        searching = active & ~new_start
+
+        def aimed(_: _Line) -> _Line:
+            return _Line.towards(old, -memory.solve(old.gradient, precondition))
+
+        line = when(searching & (line.trials == 0), aimed, line)
+        trial = function(old.x + line.length * line.direction)
+        line, accepted, hopeless = line.after(old, trial)
+        accepted, failed = searching & accepted, searching & hopeless
+        new = first((new_start, trial), (accepted | failed, line.best), otherwise=old)
+        descent = Descent(
+            new,
+            memory.push(new.x - old.x, new.gradient - old.gradient, accepted).cleared(failed),
+            descent.evaluations + active,
+            jnp.where(accepted, 0, descent.failures + failed),
+        )
+        return descent, line._replace(trials=line.trials * (searching & ~accepted & ~failed))
+
+    still = _Line.towards(descent.point, jnp.zeros_like(descent.point.x))
+    return lax.while_loop(lambda carry: unvmap_any(running(*carry)), turn, (descent, still))[0]

@@ -8,9 +8,10 @@ from functools import partial
 
 import equinox as eqx
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
-from bvpax.control import replace, select, when
+from bvpax.control import is_traced, replace, select, when
 from bvpax.kernels import kernel
 from geodesics._activations import ReLU
 from geodesics._certificate import Verified
@@ -36,8 +37,7 @@ _CHEAP_SHARE = 0.075
 _MOST_STARTS = 24
 _MOST_INTERVALS = 256
 
-_explore = kernel(explore.explore)
-_polish = kernel(polish.polish)
+
 _certify = kernel(polish.certify)
 _inspect = kernel(saddles.inspect)
 
@@ -74,19 +74,28 @@ class Minimiser(Method[Search]):
         values = (tol, self.budget(problem), cheap_work)
         sharpens = self.sharpen and isinstance(problem.activation, ReLU)
         plan = dataclasses.replace(self.plan(problem, warm=start is not None), sharpens=sharpens)
-        return _init(plan, problem, start, key, jnp.int32(starts), jnp.array(values, problem.dtype))
+        values = jnp.array(values, problem.dtype)
+        search = _init(plan, problem, start, key, jnp.int32(starts), values)
+        # The certificate's arrays are the largest, and only a trace needs them from the start.
+        return replace(search, verified=_unverified(search)) if is_traced(search) else search
 
     def advance(self, search: Search, evaluations: ArrayLike) -> Search:
-        n = jnp.asarray(evaluations, jnp.int32)
-        search = when(search.phase <= Phase.SETTLE, lambda s: _explore(s, n), search)
+        search = when(_exploring(search), lambda s: explored(s, evaluations), search)
         if search.plan.fine:
-            polishing = (search.phase == Phase.PROMOTE) | (search.phase == Phase.POLISH)
-            search = when(polishing, lambda s: _polish(s, n), search)
-        search = when(search.phase == Phase.CERTIFY, _certify, search)
+            search = when(
+                _polishing(search), lambda s: _run(_polish, s, evaluations, "verified"), search
+            )
+        search = when(
+            search.phase == Phase.CERTIFY, lambda s: _certify(replace(s, verified=None)), search
+        )
         return when(search.phase == Phase.INSPECT, _inspect, search) if search.plan.warm else search
 
     def finish(self, search: Search) -> Geodesic:
-        return _finish(search)
+        verified = search.verified or _unverified(search)
+        trajectory = verified.trajectory  # a kernel would copy it
+        ends = verified._replace(trajectory=trajectory._replace(states=None, momenta=None))
+        geodesic = _finish(replace(search, verified=ends))
+        return replace(geodesic, trajectory=trajectory._replace(final=geodesic.trajectory.final))
 
     def done(self, search: Search) -> Array:
         return search.phase == Phase.DONE
@@ -106,18 +115,21 @@ class Minimiser(Method[Search]):
         return [partial(_lone, search, path, jnp.int32(move), jnp.int32(k)) for move, k in moves]
 
     def evaluations(self, search: Search) -> int:
-        return int(search.evaluations) + int(_running(search)[0].descent.evaluations)
+        return int(search.spent)
 
     def evaluation_work(self, search: Search) -> float:
         stage, level = _running(search)
         return level.work(search.problem, float(stage.mesh.count))
+
+    def best(self, search: Search) -> float:
+        return float(search.best.score)
 
     def status(self, search: Search) -> tuple[str, float]:
         stage, phase = _running(search)[0], Phase(int(search.phase))
         doing = {Phase.EXPLORE: f"start {int(search.attempt.number) + 1}", Phase.SETTLE: "settling"}
         text = f"{doing.get(phase, 'polishing')}: D = {float(stage.setting.depth):.3g}"
         text += f", {int(stage.mesh.count)} intervals, {self.evaluations(search)} gradients"
-        text += f", best J = {float(search.best.score):.6g}"
+        text += f", best J = {self.best(search):.6g}"
         work = float(search.work) + int(stage.descent.evaluations) * self.evaluation_work(search)
         return text, min(max(work / float(search.budget), phase / Phase.DONE), 1)
 
@@ -184,7 +196,52 @@ class Direct(Minimiser):
             phase=jnp.int32(Phase.PROMOTE),
             best=search.best._replace(path=fine.fit(search.best.path)),
         )
-        return _with_blanks(search)
+        return _with_fine_stage(search)
+
+
+def _exploring(search: Search) -> Array:
+    return search.phase <= Phase.SETTLE
+
+
+def _polishing(search: Search) -> Array:
+    return (search.phase == Phase.PROMOTE) | (search.phase == Phase.POLISH)
+
+
+def _repeated(
+    step: Callable[[Search, Array], Search],
+    going_on: Callable[[Search], Array],
+    search: Search,
+    evaluations: Array,
+) -> Search:
+    """Take steps, from one stage into the next, until about so many evaluations are made."""
+    end = search.spent + evaluations
+    return lax.while_loop(
+        lambda search: going_on(search) & (search.spent < end),
+        lambda search: step(search, end - search.spent),
+        search,
+    )
+
+
+@kernel
+def _explore(search: Search, evaluations: Array) -> Search:
+    return _repeated(explore.explore, _exploring, search, evaluations)
+
+
+@kernel
+def _polish(search: Search, evaluations: Array) -> Search:
+    return _repeated(polish.polish, _polishing, search, evaluations)
+
+
+def explored(search: Search, evaluations: ArrayLike) -> Search:
+    return _run(_explore, search, evaluations, "fine", "verified")
+
+
+def _run(
+    work: Callable[[Search, Array], Search], search: Search, evaluations: ArrayLike, *unused: str
+) -> Search:
+    """Keep the `unused` fields out of a kernel, which would copy them."""
+    advanced = work(replace(search, **dict.fromkeys(unused)), jnp.int32(evaluations))
+    return replace(advanced, **{name: getattr(search, name) for name in unused})
 
 
 def _running(search: Search) -> tuple[Stage, Level]:
@@ -193,12 +250,15 @@ def _running(search: Search) -> tuple[Stage, Level]:
     return search.coarse, search.plan.coarse
 
 
-def _with_blanks(search: Search) -> Search:
-    """With arrays of the right shapes where the polish and the certificate will write."""
-    level = search.plan.last
-    verified = Verified.blank(search.problem, level.capacity, finite=level.steps is not None)
+def _with_fine_stage(search: Search) -> Search:
+    """With arrays of the right shapes where the polish will write."""
     fine = polish.begin(search, search.best.path, search.goal) if search.plan.fine else None
-    return replace(search, verified=verified, fine=fine)
+    return replace(search, fine=fine)
+
+
+def _unverified(search: Search) -> Verified:
+    level = search.plan.last
+    return Verified.blank(search.problem, level.capacity, finite=level.steps is not None)
 
 
 def _no_weights(problem: Problem, plan: Plan) -> Candidate:
@@ -250,13 +310,13 @@ def _init(
         progress=Progress.none(tol),
         goal=polish.FIRST_GOAL * tol,
         best=_no_weights(problem, plan),
-        verified=None,  # pyright: ignore[reportArgumentType]
+        verified=None,
         evaluations=zero,
         work=jnp.zeros_like(budget),
         budget=budget,
         history=History.empty(problem.dtype),
     )
-    return _with_blanks(replace(search, coarse=explore.begin(search, setting, path)))
+    return _with_fine_stage(replace(search, coarse=explore.begin(search, setting, path)))
 
 
 @kernel
@@ -276,5 +336,6 @@ def _lone(search: Search, best: Path, move: Array, number: Array) -> Search:
 
 @kernel
 def _finish(search: Search) -> Geodesic:
+    assert search.verified
     weights = search.best.path.weights(search.problem.depth)
     return assemble(search.problem, weights, search.verified, search.reason, search.history)

@@ -12,6 +12,8 @@ from geodesics._dynamics import features, velocity
 from geodesics._problem import Problem
 from geodesics._weights import WeightPath, near_identity
 
+_STIRRING = 0.5
+
 
 def first_mesh(level: Level, duration: Array) -> Mesh:
     """For a path of which nothing is known yet, except that its ends will be fast."""
@@ -90,3 +92,24 @@ def pruned(path: Path, rank: Array) -> Path:
     _, directions = jnp.linalg.eigh(V @ V.mT)
     removed = directions * ((jnp.arange(width) <= width - rank) & in_middle(mesh)[:, None, None])
     return Path(mesh, path.variables - (removed @ removed.mT)[:, None] @ path.variables)
+
+
+def with_width(path: Path, width: int) -> Path:
+    """Without the last neurons, or with more that do nothing. The bias stays last."""
+    old = path.variables.shape[2]
+    kept, extra = path.variables[:, :, :width], max(width - old, 0)
+    V = jnp.pad(kept[..., : min(old, width)], ((0, 0), (0, 0), (0, 0), (0, extra)))
+    variables = jnp.concatenate([V, kept[..., old:]], axis=-1)
+    return Path(path.mesh, jnp.pad(variables, ((0, 0), (0, 0), (0, extra), (0, 0))))
+
+
+def stirred(path: Path, first: int, key: PRNGKeyArray) -> Path:
+    """With random inputs for the neurons from `first` on, so that descent finds a use for them.
+
+    Neurons that start idle get no gradient, and those that start alike stay alike.
+    """
+    width, columns = path.variables.shape[2:]
+    noise = jax.random.normal(key, (width, columns), path.variables.dtype) * _STIRRING / width**0.5
+    weights = WeightPath.constant(noise.at[:first].set(0), path.mesh, path.degree)
+    added = Path.from_coefficients(path.mesh, weights.coefficients)
+    return Path(path.mesh, path.variables + added.variables)

@@ -33,6 +33,9 @@ class Level:
     def of_layers(cls, problem: Problem, steps: Steps) -> "Level":
         return cls(Euler(), steps.layers, problem.width * problem.columns, steps)
 
+    def for_width(self, problem: Problem) -> "Level":
+        return dataclasses.replace(self, matrix_size=problem.width * problem.columns)
+
     @property
     def size(self) -> int:
         return self.capacity * (self.scheme.degree + 1) * self.matrix_size
@@ -74,9 +77,11 @@ class Plan:
     fine: Level | None
     warm: bool  # whether the start is given. Unlike a random one, it may lie on a saddle.
     sharpens: bool = False  # whether settling narrows ReLU's rounded kink
+    draft: bool = False  # whether a search of a larger problem will go on from this one
 
     @classmethod
     def choose(cls, problem: Problem, intervals: int | None, warm: bool = False) -> "Plan":
+        needed = intervals or _USUAL_CAPACITY
         if intervals is None:
             intervals = _USUAL_CAPACITY
             if not is_traced(problem.depth):
@@ -88,6 +93,8 @@ class Plan:
         if isinstance(problem.activation, ReLU) or problem.width > _WIDEST_POLISHED:
             return cls(coarse, None, warm)
         degree = 5 if problem.dtype == jnp.float64 else 3
+        # The polish will refine the mesh, so exploring needs no spare room.
+        coarse = dataclasses.replace(coarse, capacity=min(max(needed, 32), intervals))
         return cls(coarse, Level(Gauss(degree), intervals, matrix_size), warm)
 
     @property

@@ -22,7 +22,7 @@ def begin(search: Search, path: Path, target: Array) -> Stage:
     level = search.plan.last
     left = search.budget - search.work
     limit = search.affordable(level, path.mesh.count, left, _STAGE_EVALUATIONS)
-    return Stage.begin(search.problem, level, final_setting(search.problem), path, limit, target)
+    return Stage.begin(level, final_setting(search.problem), path, limit, target)
 
 
 def polish(search: Search, evaluations: Array) -> Search:
@@ -42,8 +42,8 @@ def _review(search: Search) -> Search:
     problem, stage, goal = search.problem, search.fine, search.goal
     assert stage is not None
     mesh = stage.mesh
-    halved, errors = stage.halved(problem)
-    candidate = search.judged(stage, halved, errors)
+    seen = stage.inspected(problem)
+    candidate, errors = search.judged(stage, seen), seen.errors
     progress = search.progress.after(candidate.score, stage.gradient, search.resolution)
     search = replace(
         search.after_stage(stage, search.plan.last),

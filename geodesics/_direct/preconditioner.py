@@ -3,17 +3,19 @@
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
+from bvpax.control import select
 from geodesics._direct.discrete import Passes, Variables, per_interval
 from geodesics._direct.schemes import State
 from geodesics._dynamics import features, pad_rows
 from geodesics._problem import Problem
 
-# Intervals are treated as independent, which overstates the stiffness of all but smooth moves.
-_DAMPING = 100.0
-# For the same reason, damping a direction by much more leaves its other moves too soft to converge.
-_STIFFEST = 100.0
+# Intervals are treated as independent, which overstates the stiffness of all but smooth moves. So
+# it is divided by a damping. For the same reason, damping a direction by much more than the cap
+# leaves its other moves too soft to converge. A bold descent gains faster, but settles worse.
+_DAMPING, _CAP = 100.0, 100.0
+_BOLD_DAMPING, _BOLD_CAP = 10.0, 1e5
 
 
 class Preconditioner(eqx.Module):
@@ -43,7 +45,9 @@ def random_output_direction(problem: Problem, final: State, key: PRNGKeyArray) -
     return pad_rows(direction * jnp.sqrt(problem.shares), problem.width)
 
 
-def kronecker_preconditioner(passes: Passes, key: PRNGKeyArray) -> Preconditioner:
+def kronecker_preconditioner(
+    passes: Passes, key: PRNGKeyArray, bold: ArrayLike = False
+) -> Preconditioner:
     problem, mesh = passes.problem, passes.path.mesh
     momenta, _ = passes.backward(random_output_direction(problem, passes.final, key))
 
@@ -56,6 +60,7 @@ def kronecker_preconditioner(passes: Passes, key: PRNGKeyArray) -> Preconditione
         return vectors[0, : problem.width], vectors[1], jnp.outer(*jnp.maximum(values, 0))
 
     left, right, stiffness = mesh.map(factors)
-    scale = problem.depth * mesh.lengths / (problem.weight_decay * _DAMPING)
-    gains = 1 / (1 + jnp.minimum(per_interval(scale) * stiffness[:, None], _STIFFEST))
+    damping, cap = select(bold, (_BOLD_DAMPING, _BOLD_CAP), (_DAMPING, _CAP))
+    scale = problem.depth * mesh.lengths / (problem.weight_decay * damping)
+    gains = 1 / (1 + jnp.minimum(per_interval(scale) * stiffness[:, None], cap))
     return Preconditioner(left[:, None], right[:, None], gains)

@@ -6,8 +6,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from bvpax import Mesh
-from geodesics._direct.discrete import Passes, Path
-from geodesics._direct.schemes import Scheme, State
+from geodesics._chunks import averaged
+from geodesics._direct.discrete import Passes, Path, Variables
+from geodesics._direct.schemes import Scheme
+from geodesics._problem import Problem
 
 _MOST_COARSENING = 0.75
 _MOST_REFINEMENT = 3.0
@@ -20,26 +22,27 @@ class MeshErrors(NamedTuple):
     states: Float[Array, " capacity"]  # one step against two halves
 
 
-def estimate_errors(path: Path, passes: Passes, final_momentum: State) -> MeshErrors:
-    """The errors of `path`, given the passes along its bisection.
-
-    B starts from the path's own B_1. The bisection's differs by the error in A_1 over λ, which
-    would swamp the local errors.
-    """
-    problem, scheme, mesh, halved = passes.problem, passes.scheme, path.mesh, passes.path.mesh
-    pull = Path(halved, passes.backward(final_momentum)[1])
-    held = pull.onto(mesh, path.degree).bisected()
-    missed = (pull.variables - held.variables).reshape(mesh.capacity, -1)
+def estimate_errors(problem: Problem, path: Path, halved: Passes) -> tuple[Array, MeshErrors]:
+    """J on the bisection of `path`, and the path's errors. `halved` may be of a survey."""
+    scheme, mesh = halved.scheme, path.mesh
     coefficients, steps = path.coefficients, problem.depth * mesh.lengths
 
+    def on_chunk(chunk: Problem) -> tuple[Array, Variables]:
+        # The bisection's own B_1 differs by the error in A_1 over λ, which would swamp the rest.
+        momentum = chunk.final_momentum(Passes(chunk, scheme, path).final)
+        passes = halved.over(chunk)
+        return passes.objective, passes.backward(momentum)[1]
+
     def step_error(i: Array) -> Array:
-        start, end = passes.state(2 * i), passes.state(2 * i + 2)
+        start, end = halved.state(2 * i), halved.state(2 * i + 2)
         whole, _ = scheme.forward(start, coefficients[i], steps[i], problem.activation)
         size = jnp.linalg.norm(start) + jnp.linalg.norm(end)
         return jnp.linalg.norm(whole - end) / (size + jnp.finfo(size.dtype).tiny)
 
-    weights = jnp.linalg.norm(missed, axis=1) / path.size(problem.depth)
-    return MeshErrors(weights, mesh.map(step_error))
+    objective, pull = averaged(on_chunk, problem)
+    held = Path(halved.path.mesh, pull).onto(mesh, path.degree).bisected()
+    missed = jnp.linalg.norm((pull - held.variables).reshape(mesh.capacity, -1), axis=1)
+    return objective, MeshErrors(missed / path.size(problem.depth), mesh.map(step_error))
 
 
 def demand(

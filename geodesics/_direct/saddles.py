@@ -31,6 +31,7 @@ def is_downhill(curvature: Array, stationarity: Array) -> Bool[Array, ""]:
 
 def inspect(search: Search) -> Search:
     """End a search whose certified path is a minimum. From a saddle, begin another attempt."""
+    assert search.verified
     problem, best, agenda = search.problem, search.best, search.agenda
     path = path_of(best.path.weights(problem.depth), problem.depth, best.path.degree == 0)
     curvature, _, direction = least_curvature(problem, best.smoothing, path)

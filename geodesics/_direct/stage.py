@@ -10,15 +10,17 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 from bvpax import Mesh
 from bvpax.control import replace, select, when
 from geodesics._activations import smoothed
-from geodesics._direct.discrete import Passes, Path
-from geodesics._direct.lbfgs import Descent, Memory, Point, minimise
+from geodesics._chunks import survey
+from geodesics._direct.discrete import Passes, Path, evaluate
+from geodesics._direct.lbfgs import Descent, minimise
 from geodesics._direct.plan import Level
 from geodesics._direct.preconditioner import Preconditioner, kronecker_preconditioner
 from geodesics._direct.refinement import MeshErrors, estimate_errors
 from geodesics._direct.schemes import Euler, Scheme
 from geodesics._problem import Problem
 
-_REFRESH_EVERY = 50  # evaluations between preconditioners
+# Evaluations between preconditioners. A bold stage begins with fewer, as its path changes fast.
+_REFRESH_EVERY, _FIRST_BOLD_REFRESH = 50, 12
 
 
 class Setting(NamedTuple):
@@ -37,6 +39,14 @@ class Setting(NamedTuple):
         )
 
 
+class Inspection(NamedTuple):
+    """A stage's weights with twice the steps, and what that shows its mesh to miss."""
+
+    halved: Passes  # of a survey
+    objective: Float[Array, ""]
+    errors: MeshErrors
+
+
 class Stage(eqx.Module):
     scheme: Scheme
     setting: Setting
@@ -46,24 +56,31 @@ class Stage(eqx.Module):
     refresh_at: Int[Array, ""]
     limit: Int[Array, ""]  # on evaluations
     target: Float[Array, ""]  # for `gradient`
+    bold: Bool[Array, ""]  # whether to precondition for a quick fall, and not for convergence
 
     @classmethod
     def begin(
         cls,
-        problem: Problem,
         level: Level,
         setting: Setting,
         path: Path,
         limit: ArrayLike,
         target: ArrayLike,
+        bold: ArrayLike = False,
     ) -> "Stage":
         x, zero = path.variables, jnp.int32(0)
-        value, momentum = jnp.full((), jnp.inf, x.dtype), jnp.zeros_like(problem.initial_state())
-        unevaluated = Point(x, value, jnp.zeros_like(x), momentum)
-        descent = Descent(unevaluated, Memory.empty(level.pairs, x), zero, zero)
+        descent = Descent.at(x, level.pairs)
         limit, target = jnp.asarray(limit).astype(jnp.int32), jnp.asarray(target, x.dtype)
         return cls(
-            level.scheme, setting, path.mesh, descent, Preconditioner.empty(x), zero, limit, target
+            level.scheme,
+            setting,
+            path.mesh,
+            descent,
+            Preconditioner.empty(x),
+            zero,
+            limit,
+            target,
+            jnp.asarray(bold),
         )
 
     @property
@@ -86,50 +103,53 @@ class Stage(eqx.Module):
     def finished(self) -> Bool[Array, ""]:
         return self.converged | self.descent.stuck | (self.descent.evaluations >= self.limit)
 
-    def halved(self, problem: Problem) -> tuple[Passes, MeshErrors]:
-        """The same weights with twice the steps, and what that shows the mesh to miss.
+    def passes(self, problem: Problem) -> Passes:
+        """Of a survey."""
+        return Passes(survey(self.setting.apply(problem)), self.scheme, self.path)
 
-        A finite network misses nothing, and keeps its steps.
-        """
+    def inspected(self, problem: Problem) -> Inspection:
+        """A finite network misses nothing, and keeps its steps."""
         if isinstance(self.scheme, Euler):
             none = jnp.zeros_like(self.mesh.lengths)
-            return Passes(self.setting.apply(problem), self.scheme, self.path), MeshErrors(
-                none, none
-            )
-        passes = Passes(self.setting.apply(problem), self.scheme, self.path.bisected())
-        return passes, estimate_errors(self.path, passes, self.descent.point.aux)
+            return Inspection(self.passes(problem), self.objective, MeshErrors(none, none))
+        problem = self.setting.apply(problem)
+        halved = Passes(survey(problem), self.scheme, self.path.bisected())
+        return Inspection(halved, *estimate_errors(problem, self.path, halved))
+
+    def evaluated(self, problem: Problem, move: ArrayLike = 0) -> "Stage":
+        path = Path(self.mesh, self.descent.point.x + move)
+        point = evaluate(self.setting.apply(problem), self.scheme, path)
+        return replace(self, descent=self.descent._replace(point=point))
 
     def calmed(self, problem: Problem) -> "Stage":
         """Without the jitter in stiff directions, which J hardly shows but which swamps B."""
         old = self.descent.point
-        path = Path(self.mesh, old.x + self.descent.memory.calming(old.gradient))
-        new = Passes(self.setting.apply(problem), self.scheme, path).point()
+        new = self.evaluated(problem, self.descent.memory.calming(old.gradient)).descent.point
         calmer = jnp.linalg.norm(new.gradient) < jnp.linalg.norm(old.gradient)
         return replace(self, descent=self.descent._replace(point=select(calmer, new, old)))
 
     def run(self, problem: Problem, evaluations: Array, key: PRNGKeyArray) -> "Stage":
         """Descend for about so many evaluations. Where it is paused does not change the result."""
-        problem = self.setting.apply(problem)
 
-        def passes(x: Array) -> Passes:
-            return Passes(problem, self.scheme, Path(self.mesh, x))
+        def refresh(_: tuple) -> tuple[Preconditioner, Array]:
+            spent = self.descent.evaluations
+            passes = self.passes(problem)
+            preconditioner = kronecker_preconditioner(
+                passes, jax.random.fold_in(key, spent), self.bold
+            )
+            soonest = jnp.where(self.bold, _FIRST_BOLD_REFRESH, _REFRESH_EVERY)
+            return preconditioner, spent + jnp.clip(spent, soonest, _REFRESH_EVERY)
 
-        def refresh(_: tuple) -> tuple[Point, Preconditioner, Array]:
-            x, spent = self.descent.point.x, self.descent.evaluations
-            here = passes(x)
-            preconditioner = kronecker_preconditioner(here, jax.random.fold_in(key, spent))
-            return here.point(), preconditioner, spent + _REFRESH_EVERY
-
-        point, preconditioner, refresh_at = when(
+        preconditioner, refresh_at = when(
             self.descent.evaluations >= self.refresh_at,
             refresh,
-            (self.descent.point, self.preconditioner, self.refresh_at),
+            (self.preconditioner, self.refresh_at),
         )
         pause_at = jnp.minimum(refresh_at, self.descent.evaluations + evaluations)
         descent = minimise(
-            lambda x: passes(x).point(),
+            lambda x: evaluate(self.setting.apply(problem), self.scheme, Path(self.mesh, x)),
             preconditioner,
-            self.descent._replace(point=point),
+            self.descent,
             lambda now: replace(self, descent=now).finished | (now.evaluations >= pause_at),
         )
         return replace(self, descent=descent, preconditioner=preconditioner, refresh_at=refresh_at)

@@ -10,11 +10,11 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from bvpax.control import first, replace
 from geodesics._certificate import Verified
+from geodesics._chunks import averaged, survey
 from geodesics._collapse import is_collapsed, is_wasteful, live_directions
 from geodesics._direct.discrete import Passes, Path
 from geodesics._direct.plan import Level, Plan
-from geodesics._direct.refinement import MeshErrors
-from geodesics._direct.stage import Setting, Stage
+from geodesics._direct.stage import Inspection, Setting, Stage
 from geodesics._history import History
 from geodesics._outcome import Reason
 from geodesics._problem import Problem
@@ -111,7 +111,7 @@ class Search(eqx.Module):
     progress: Progress
     goal: Float[Array, ""]  # the polish's aim, for the gradient and for the mesh's error
     best: Candidate
-    verified: Verified
+    verified: Verified | None
 
     evaluations: Int[Array, ""]
     work: Float[Array, ""]
@@ -122,6 +122,12 @@ class Search(eqx.Module):
     def arrived(self) -> Bool[Array, ""]:
         """Whether the coarse stage is at the problem's own setting."""
         return (self.phase == Phase.SETTLE) | (self.attempt.stage >= self.attempt.last)
+
+    @property
+    def spent(self) -> Int[Array, ""]:
+        """The evaluations so far, with those of the stage under way."""
+        stages = [stage for stage in (self.coarse, self.fine) if stage]
+        return self.evaluations + sum(stage.descent.evaluations for stage in stages)
 
     @property
     def exhausted(self) -> Bool[Array, ""]:
@@ -146,20 +152,22 @@ class Search(eqx.Module):
         """The evaluations that `work` pays for; never so few that a stage is useless."""
         return jnp.clip(work / level.work(self.problem, intervals.astype(work.dtype)), 20, most)
 
-    def judged(self, stage: Stage, halved: Passes, errors: MeshErrors) -> Candidate:
+    def judged(self, stage: Stage, seen: Inspection) -> Candidate:
         """The stage's path as the network on a halved mesh sees it, so that cheating shows."""
-        problem = self.problem
-        passes = Passes(problem, stage.scheme, halved.path) if self.plan.sharpens else halved
+        problem, (passes, score, errors) = self.problem, seen
+        if self.plan.sharpens:
+            passes = Passes(survey(problem), stage.scheme, passes.path)
+            score = averaged(lambda chunk: passes.over(chunk).objective, problem)
         rank = live_directions(problem, stage.path.weights(problem.depth))
         return Candidate(
             path=self.plan.last.fit(stage.path),
-            score=jnp.nan_to_num(passes.objective, nan=jnp.inf, posinf=jnp.inf),
+            score=jnp.nan_to_num(score, nan=jnp.inf, posinf=jnp.inf),
             objective=stage.objective,
             smoothing=stage.setting.smoothing,
             error=jnp.hypot(stage.gradient, jnp.linalg.norm(errors.weights)),
             rank=rank,
-            collapsed=is_collapsed(problem, passes.final, rank),
-            wasteful=is_wasteful(problem, passes.final, rank),
+            collapsed=is_collapsed(passes.problem, passes.final, rank),
+            wasteful=is_wasteful(passes.problem, passes.final, rank),
         )
 
     def after_stage(self, stage: Stage, level: Level) -> "Search":

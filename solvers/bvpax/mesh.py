@@ -116,8 +116,9 @@ class Mesh(eqx.Module):
         return lax.fori_loop(jnp.int32(0), -(-unvmap_max(self.count) // chunk), body, empty)
 
     def padded(self, capacity: int) -> "Mesh":
-        """The same mesh, with more room."""
-        return Mesh(jnp.pad(self.nodes, (0, capacity - self.capacity), mode="edge"), self.count)
+        """The same mesh, with more or less room to spare."""
+        extra = max(capacity - self.capacity, 0)
+        return Mesh(jnp.pad(self.nodes[: capacity + 1], (0, extra), mode="edge"), self.count)
 
     def bisected(self) -> "Mesh":
         left = self.nodes[:-1]

@@ -9,13 +9,13 @@ from scipy.optimize import LbfgsInvHessProduct
 import geodesics as geo
 from bvpax import Mesh
 from bvpax.kernels import kernel
-from geodesics._direct.discrete import Passes, Path
+from geodesics._direct.discrete import Path, evaluate
 from geodesics._direct.lbfgs import Descent, Memory, Point, minimise
 from geodesics._direct.schemes import Gauss, RungeKutta4
 from geodesics_bench.problems import tanh_task
 
 PROBLEM = geo.Problem(*tanh_task(3, 5), 2.0, 0.1, activation="tanh")
-point = kernel(lambda scheme, path: Passes(PROBLEM, scheme, path).point())
+point = kernel(lambda scheme, path: evaluate(PROBLEM, scheme, path))
 
 
 def random_path(count, degree, seed=0):
@@ -66,12 +66,9 @@ def test_the_optimiser_converges_below_the_values_rounding_and_survives_nan():
         value = 1000 + 100 * (x[1] - x[0] ** 2) ** 2 + (1 - x[0]) ** 2
         return jnp.where(x[0] > 1.001, jnp.nan, value)
 
-    def evaluate(x):
-        return Point(x, *jax.value_and_grad(function)(x), x)
+    def at(x):
+        return Point(x, *jax.value_and_grad(function)(x))
 
-    x, zero = jnp.array([-1.2, 1.0]), jnp.int32(0)
-    start = Descent(evaluate(x), Memory.empty(5, x), zero, zero)
-    end = minimise(
-        evaluate, lambda v: v, start, lambda d: jnp.linalg.norm(d.point.gradient) < 1e-11
-    )
+    start = Descent.at(jnp.array([-1.2, 1.0]), 5)
+    end = minimise(at, lambda v: v, start, lambda d: jnp.linalg.norm(d.point.gradient) < 1e-11)
     np.testing.assert_allclose(end.point.x, [1, 1], atol=1e-10)

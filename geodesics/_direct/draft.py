@@ -1,0 +1,180 @@
+"""Explore a large problem on a smaller one: fewer neurons, fewer samples, and single precision.
+
+The early work finds which directions to carry, and that needs none of them in full.
+"""
+
+import math
+from typing import NamedTuple, TypeVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+from jaxtyping import Array, ArrayLike, Bool, PRNGKeyArray
+
+from bvpax.control import replace, select, when
+from bvpax.kernels import kernel
+from geodesics._activations import NAMED
+from geodesics._chunks import survey
+from geodesics._direct import explore
+from geodesics._direct.attempts import final_setting
+from geodesics._direct.discrete import Path
+from geodesics._direct.method import Minimiser, explored
+from geodesics._direct.moves import stirred, with_width
+from geodesics._direct.plan import Plan
+from geodesics._direct.stage import Setting
+from geodesics._direct.state import Phase, Search
+from geodesics._geodesic import Geodesic
+from geodesics._method import Method
+from geodesics._models import Network
+from geodesics._outcome import Reason
+from geodesics._problem import Problem
+
+_Tree = TypeVar("_Tree")
+
+_LEAST_WORK = 6e-3  # of an iteration. Below it, a draft would not repay its compilation.
+_LEAST_SAVING = 1.7
+_SHARE = 0.7  # of the budget, at most
+_LEAST_WIDTH = 32
+
+
+class Drafting(NamedTuple):
+    draft: Search
+    search: Search
+    drafting: Bool[Array, ""]
+
+    @property
+    def running(self) -> Search:
+        return self.draft if self.drafting else self.search
+
+
+class Drafted(Method[Drafting]):
+    """A search that begins with a draft, and settles what that finds."""
+
+    method: Minimiser
+
+    def init(
+        self, problem: Problem, start: Network | None, tol: float, key: PRNGKeyArray
+    ) -> Drafting:
+        return _begin(self.method.init(problem, start, tol, key))
+
+    def advance(self, state: Drafting, evaluations: ArrayLike) -> Drafting:
+        def drafted(state: Drafting) -> Drafting:
+            state = state._replace(draft=explored(state.draft, evaluations))
+            return when(state.draft.phase > Phase.SETTLE, _adopt, state)
+
+        def advanced(state: Drafting) -> Drafting:
+            return state._replace(search=self.method.advance(state.search, evaluations))
+
+        return when(state.drafting, drafted, when(~state.drafting, advanced, state))
+
+    def done(self, state: Drafting) -> Array:
+        return self.method.done(state.search)
+
+    def finish(self, state: Drafting) -> Geodesic:
+        return self.method.finish(state.search)
+
+    def memory(self, problem: Problem) -> int:
+        return self.method.memory(problem)
+
+    def evaluations(self, state: Drafting) -> int:
+        return self.method.evaluations(state.running)
+
+    def evaluation_work(self, state: Drafting) -> float:
+        return self.method.evaluation_work(state.running)
+
+    def best(self, state: Drafting) -> float:
+        return self.method.best(state.running)
+
+    def status(self, state: Drafting) -> tuple[str, float]:
+        text, done = self.method.status(state.running)
+        return (f"draft, {text}", _SHARE * done) if state.drafting else (text, done)
+
+    def stopped(self, state: Drafting, reason: Reason) -> Drafting:
+        draft, search = (self.method.stopped(each, reason) for each in state[:2])
+        return Drafting(draft, search, state.drafting)
+
+    def paced(self, state: Drafting, work: float) -> Drafting:
+        if not state.drafting:
+            return state._replace(search=self.method.paced(state.search, work))
+        search = self.method.paced(state.search, float(state.draft.work) + work)
+        budget = (_SHARE * search.budget).astype(state.draft.budget.dtype)
+        return state._replace(draft=replace(state.draft, budget=budget), search=search)
+
+    def enlarged(self, state: Drafting) -> Drafting:
+        return state._replace(search=self.method.enlarged(state.search))
+
+
+def with_draft(method: Minimiser, problem: Problem) -> Method:
+    """The method, behind a draft if that saves time."""
+    level = method.plan(problem, False).coarse
+    intervals = level.capacity / (1 if level.steps else 2)
+    small = eqx.filter_eval_shape(_reduced, problem)
+    whole, part = level.work(problem, intervals), level.for_width(small).work(small, intervals)
+    return Drafted(method) if whole > max(_LEAST_WORK, _LEAST_SAVING * part) else method
+
+
+def _cast(tree: _Tree, dtype: DTypeLike) -> _Tree:
+    return jax.tree.map(lambda x: x.astype(dtype) if eqx.is_inexact_array(x) else x, tree)
+
+
+def _reduced(problem: Problem) -> Problem:
+    # ReLU needs two neurons for a number that may have either sign.
+    enough = 16 * math.ceil(2 * max(problem.inputs.shape[1], problem.targets.shape[1]) / 16)
+    small = survey(problem).narrowed(min(problem.width, max(enough, _LEAST_WIDTH)))
+    # A user's activation may insist on double precision.
+    return _cast(small, jnp.float32) if type(problem.activation) in NAMED.values() else small
+
+
+@kernel
+def _begin(search: Search) -> Drafting:
+    """The draft starts where the search would, unless that is a network that has been trained."""
+    problem, level = _reduced(search.problem), search.plan.coarse
+
+    def narrowed(path: Path) -> Path:
+        return _cast(with_width(level.fit(path), problem.width), problem.dtype)
+
+    draft = Search(
+        **{name: _cast(value, problem.dtype) for name, value in vars(search).items()}
+        | {
+            "plan": Plan(level.for_width(problem), None, False, search.plan.sharpens, draft=True),
+            "problem": problem,
+            "fine": None,
+            "verified": None,
+            "best": _cast(search.best, problem.dtype)._replace(path=narrowed(search.best.path)),
+            "budget": (_SHARE * search.budget).astype(problem.dtype),
+        }
+    )
+    path = narrowed(search.coarse.path)
+    if problem.width < search.problem.width:
+        path = stirred(path, max(problem.inputs.shape[1], problem.targets.shape[1]), search.key)
+    draft = replace(draft, coarse=explore.begin(draft, draft.coarse.setting, path))
+
+    wanted = search.problem.valid & (jnp.finfo(problem.dtype).eps * problem.amplification() < 0.1)
+    if search.plan.warm:
+        passes = search.coarse.passes(search.problem)
+        wanted &= passes.problem.cost(passes.final) > passes.problem.constant_cost()
+    return Drafting(draft, search, wanted)
+
+
+@kernel
+def _adopt(state: Drafting) -> Drafting:
+    """Settle the draft's best path. If it has learnt nothing, the search starts afresh."""
+    draft, search, _ = state
+    problem = search.problem
+    spent = _cast((draft.evaluations, draft.work, draft.history), problem.dtype)
+    search = replace(search, evaluations=spent[0], work=spent[1], history=spent[2])
+
+    found = _cast(draft.best, problem.dtype)
+    path = with_width(found.path, problem.width)
+    setting = Setting(problem.depth, problem.weight_decay, found.smoothing)
+    if not search.plan.sharpens:
+        setting = final_setting(problem)
+    attempt = _cast(draft.attempt, problem.dtype)._replace(stage=jnp.int32(0))
+    adopted = replace(search, phase=jnp.int32(Phase.SETTLE), attempt=attempt)
+    stage = explore.begin(adopted, setting, path).evaluated(problem)
+    best = search.judged(stage, stage.inspected(problem))
+    path = stirred(path, draft.problem.width, jax.random.fold_in(search.key, 1))
+    adopted = replace(adopted, best=best, coarse=explore.begin(adopted, setting, path))
+    useful = ~best.collapsed & (best.score < search.best.score)
+    return Drafting(draft, select(useful, adopted, search), jnp.bool(False))
