@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from bvpax import lobatto_rule
+from bvpax import Mesh, lobatto_rule
 from geodesics._activations import Activation, ReLU, smoothed
 from geodesics._chunks import gathered
 from geodesics._dynamics import Moments
@@ -115,7 +115,11 @@ def sample_points(weights: WeightPath) -> tuple[Float[Array, " points"], Float[A
 
 
 def _measure(
-    problem: Problem, weights: WeightPath, activation: Activation, accuracy: Accuracy
+    problem: Problem,
+    weights: WeightPath,
+    activation: Activation,
+    accuracy: Accuracy,
+    only_objective: ArrayLike = False,
 ) -> tuple[_Measurements, Trajectory]:
     mesh, (points, _) = weights.mesh, sample_points(weights)
 
@@ -127,7 +131,8 @@ def _measure(
         return Bs[0], (B, Moments.of(As, Bs, activation, problem.bias))
 
     final, states = mesh.scan(lambda i, A: (interval(i).forward(A), A), problem.initial_state())
-    _, (momenta, moments) = mesh.scan(backward, problem.final_momentum(final), reverse=True)
+    way_back = Mesh(mesh.nodes, jnp.where(only_objective, 0, mesh.count))
+    _, (momenta, moments) = way_back.scan(backward, problem.final_momentum(final), reverse=True)
     objective = problem.objective(final, weights.squared_norm())
     return _Measurements(objective, moments), Trajectory(states, momenta, final)
 
@@ -163,12 +168,14 @@ def verify(
     stacked = jax.tree.map(lambda *leaves: jnp.array(leaves, problem.dtype), *runs)
 
     def all_runs(chunk: Problem) -> tuple[_Measurements, Trajectory]:
-        def run(_: Trajectory, setting: tuple[Array, Accuracy]) -> tuple[Trajectory, _Measurements]:
-            return _measure(chunk, weights, smoothed(chunk.activation, setting[0]), setting[1])[
-                ::-1
-            ]
+        def run(_: Trajectory, setting: tuple) -> tuple[Trajectory, _Measurements]:
+            number, (width, accuracy) = setting
+            # Of true ReLU's rough run, only J is used.
+            given = smoothed(chunk.activation, width), accuracy, number == 2
+            return _measure(chunk, weights, *given)[::-1]
 
-        return lax.scan(run, Verified.blank(chunk, len(weights.lengths)).trajectory, stacked)[::-1]
+        blank = Verified.blank(chunk, len(weights.lengths)).trajectory
+        return lax.scan(run, blank, (jnp.arange(len(runs)), stacked))[::-1]
 
     measured, trajectory = in_chunks(all_runs, problem)
 

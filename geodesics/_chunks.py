@@ -20,7 +20,7 @@ _Mean = TypeVar("_Mean")
 _Each = TypeVar("_Each")
 
 # Of one A. A processor wants them in its cache, and an accelerator wants large products.
-_PROCESSOR_ENTRIES, _ACCELERATOR_ENTRIES = 2**17, 2**24
+_PROCESSOR_ENTRIES, _ACCELERATOR_ENTRIES = 2**18, 2**24
 _FEWEST_SAMPLES = 512
 _SURVEY_SAMPLES, _SURVEY_PER_NEURON = 4096, 16
 

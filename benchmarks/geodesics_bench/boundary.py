@@ -14,26 +14,19 @@ def against_scipy(number: int) -> list[Row]:
         return "failed" if not success else "solved" if error <= runs.TOL else "FALSE SUCCESS"
 
     problem, rows = PROBLEMS[number], []
-    runs.with_bvpax(number, problem.easy).success.block_until_ready()  # compiles
     for eps in (problem.easy, problem.hard):
-        start = time.perf_counter()
-        ours = runs.with_bvpax(number, eps)
-        success, middle = bool(ours.success), time.perf_counter()
-        theirs = runs.with_scipy(number, eps)
-        end = time.perf_counter()
-        error = runs.true_error(number, eps, ours.ts, lambda t, s=ours: s.evaluate(t)[:, 0])
-        their_error = runs.true_error(number, eps, theirs.x, lambda t, s=theirs: s.sol(t)[0])
+        ours, theirs = runs.with_bvpax(number, eps), runs.with_scipy(number, eps)
+        error, their_error = (runs.error_of(number, eps, each) for each in (ours, theirs))
         rows.append(
             {
                 "problem": number,
                 "ε": eps,
-                "bvpax": verdict(success, error),
+                "bvpax": verdict(bool(ours.success), error),
                 "nodes": int(ours.stats.nodes),
                 "error": error,
                 "SciPy": verdict(theirs.success, their_error),
                 "its nodes": len(theirs.x),
                 "its error": their_error,
-                "its time / ours": (end - middle) / (middle - start),
             }
         )
     return rows

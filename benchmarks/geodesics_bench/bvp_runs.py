@@ -29,7 +29,9 @@ def with_bvpax(number: int, eps: float, **options: Any) -> bvpax.Solution:
     return bvpax.solve(*functions(number), *guess, float(eps), throw=False, **options)
 
 
-def with_scipy(number: int, eps: float, tol: float = TOL, guess: tuple | None = None) -> Any:
+def with_scipy(
+    number: int, eps: float, tol: float = TOL, guess: tuple | None = None, **options: Any
+) -> Any:
     problem = PROBLEMS[number]
     ts, rows = guess or problem.guess(eps)
     with np.errstate(all="ignore"):
@@ -40,6 +42,7 @@ def with_scipy(number: int, eps: float, tol: float = TOL, guess: tuple | None = 
             rows.T,
             tol=tol,
             max_nodes=100_000,
+            **options,
         )
 
 
@@ -66,3 +69,10 @@ def true_error(number: int, eps: float, nodes: Any, y: Callable) -> float:
     ts = np.append(np.linspace(nodes[0], nodes[-1], 2001), inside)
     exact = truth(number, eps)(ts)
     return float(np.max(np.abs(np.asarray(y(ts)) - exact) / (1 + np.abs(exact))))
+
+
+def error_of(number: int, eps: float, solution: Any) -> float:
+    """The true error of either side's solution, whatever it claims."""
+    if isinstance(solution, bvpax.Solution):
+        return true_error(number, eps, solution.ts, lambda t: solution.evaluate(t)[:, 0])
+    return true_error(number, eps, solution.x, lambda t: solution.sol(t)[0])

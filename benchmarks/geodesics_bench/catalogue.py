@@ -1,11 +1,22 @@
 """The benchmarks, by name."""
 
+import pkgutil
 from functools import partial
+from typing import Any
 
 from geodesics_bench import deepening, problems, ranks, steps, targets
 from geodesics_bench.boundary import against_scipy, three_methods
 from geodesics_bench.bvp_problems import PROBLEMS
 from geodesics_bench.harness import Benchmark, Case
+
+
+def _race(function: str, *arguments: object, **options: object) -> partial:
+    """A case in `races`, whose peers are imported only by the process that runs it."""
+    return partial(_call, f"geodesics_bench.races.{function}", *arguments, **options)
+
+
+def _call(name: str, *arguments: object, **options: object) -> Any:
+    return pkgutil.resolve_name(name)(*arguments, **options)
 
 
 def _series(description: str, *series: deepening.Series) -> Benchmark:
@@ -61,5 +72,65 @@ BENCHMARKS = {
     "bvp": Benchmark(
         "bvpax and SciPy on 23 boundary-value problems, each easy and hard.",
         [partial(against_scipy, number) for number in PROBLEMS],
+    ),
+    "race-adam": Benchmark(
+        "The standard task, against the paper's recipe in JAX and PyTorch.",
+        [_race("standard.run")],
+        [_race("standard.run", width=32, steps=300, repeats=1, effort=0.05)],
+    ),
+    "race-rates": Benchmark(
+        "How that recipe's rate is chosen.",
+        [_race("standard.rates")],
+        [_race("standard.rates", 32, 100)],
+    ),
+    "race-softplus": Benchmark(
+        "The softplus references, against SciPy and IPOPT.",
+        [_race("references.run", *size, D) for size in ((4, 8), (6, 16)) for D in (1, 4, 8)],
+    ),
+    "race-largest": Benchmark(
+        "The largest of their kind that each side solves in a minute.",
+        [_race("references.largest", side) for side in ("SciPy", "IPOPT", "solve")],
+        [_race("references.largest", "IPOPT", ((4, 8),))],
+    ),
+    "race-bvp": Benchmark(
+        "bvpax against SciPy, at equal true error.",
+        [_race("boundary_values.single", number) for number in PROBLEMS],
+        conclude=_race("boundary_values.medians"),
+    ),
+    "race-bvp-batch": Benchmark(
+        "The same for 1,000 values of ε under vmap.",
+        [_race("boundary_values.batched", number) for number in list(PROBLEMS)[::5]],
+        [_race("boundary_values.batched", 1, members=20)],
+        _race("boundary_values.medians"),
+    ),
+    "race-gradient": Benchmark(
+        "One gradient, against its matrix products alone.",
+        [_race("gradient.run")],
+        [_race("gradient.run", width=32, repeats=3)],
+    ),
+    "race-batch": Benchmark(
+        "64 small geodesics under vmap, against a loop.",
+        [_race("batch.run", dtype, None) for dtype in ("float32", "float64")],
+        [_race("batch.run", "float32", 0, members=4, repeats=1)],
+    ),
+    "startup": Benchmark(
+        "The demo in a new process, without and with the compilation cache.",
+        [_race("startup.run")],
+        [_race("startup.run", repeats=1)],
+    ),
+    "growth": Benchmark(
+        "Time and memory with 1,000, 10,000 and 100,000 samples.",
+        [_race("growth.run", kind, 10**k) for kind in ("layers", "continuous") for k in (3, 4, 5)],
+        [_race("growth.run", "layers", 1000, width=32, effort=0.05)],
+    ),
+    "wide": Benchmark(
+        "For an accelerator: 50,000 samples at width 512.",
+        [_race("growth.run", "layers", 50_000, width=512, effort=20)],
+        [_race("growth.run", "layers", 1000, width=128, effort=0.05)],
+    ),
+    "wide-batch": Benchmark(
+        "For an accelerator: 256 small geodesics under vmap.",
+        [_race("batch.run", "float32", None, members=256, repeats=1)],
+        [_race("batch.run", "float32", 0, members=8, repeats=1)],
     ),
 }

@@ -22,7 +22,7 @@ app = typer.Typer(help="Benchmarks of geodesics.", add_completion=False, no_args
 def list_benchmarks() -> None:
     """Name the benchmarks."""
     for name, benchmark in BENCHMARKS.items():
-        typer.echo(f"{name:<15}{benchmark.description}")
+        typer.echo(f"{name:<16}{benchmark.description}")
 
 
 @app.command()

@@ -83,14 +83,14 @@ class Split(NamedTuple):
         return float(np.mean(np.sum(residuals**2, axis=1)))
 
 
-def teacher(dimension: int, rank: int, seed: int = 0) -> Split:
-    """Two random ReLU nets, dimension → rank → dimension; 1,000 samples each to fit and test."""
+def teacher(dimension: int, rank: int, seed: int = 0, samples: int = 1000) -> Split:
+    """Two random ReLU nets, dimension → rank → dimension; and 1,000 more samples to test."""
     rng = np.random.default_rng(seed)
     encode_in = rng.standard_normal((dimension, 8)) / np.sqrt(dimension)
     encode_out = rng.standard_normal((8, rank)) / 2
     decode_in = rng.standard_normal((rank, 8)) / np.sqrt(rank)
     decode_out = rng.standard_normal((8, dimension)) / 2
-    inputs = rng.standard_normal((2000, dimension))
+    inputs = rng.standard_normal((samples + 1000, dimension))
     code = _whitened(np.maximum(inputs @ encode_in, 0) @ encode_out)
     return _split(inputs, np.maximum(code @ decode_in, 0) @ decode_out)
 
@@ -118,7 +118,7 @@ def _whitened(values: Samples) -> Samples:
 def _split(inputs: Samples, targets: Samples) -> Split:
     targets = targets - targets.mean(axis=0)
     targets /= targets.std()
-    return Split(inputs[:1000], targets[:1000], inputs[1000:], targets[1000:])
+    return Split(inputs[:-1000], targets[:-1000], inputs[-1000:], targets[-1000:])
 
 
 def write_penguins(path: Path) -> list[str]:

@@ -66,6 +66,17 @@ DecimalMark = Annotated[Decimal | None, Option(help="The decimal mark, where it 
 Quiet = Annotated[bool, Option("--quiet", help="Show no progress.")]
 
 
+def _keep_compiled_programs() -> None:
+    """Switch on JAX's compilation cache, unless the user has set it up."""
+    import jax
+    from platformdirs import user_cache_dir
+
+    if jax.config.jax_compilation_cache_dir is None:  # pyright: ignore[reportAttributeAccessIssue]
+        jax.config.update("jax_compilation_cache_dir", user_cache_dir("geodesics"))
+        jax.config.update("jax_compilation_cache_max_size", 10**9)
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
 @contextlib.contextmanager
 def _command() -> Iterator[None]:
     """Allow float64, and turn what a user can put right into a message and an exit code."""
@@ -74,6 +85,7 @@ def _command() -> Iterator[None]:
     from geodesics._outcome import SolveError
 
     jax.config.update("jax_enable_x64", True)
+    _keep_compiled_programs()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # like the files, whatever the locale
     try:

@@ -6,10 +6,11 @@ is J/(λD). The penalty is then ‖v‖²/2, and the gradient is the residual U 
 
 import equinox as eqx
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from bvpax import Mesh
+from bvpax import Mesh, gauss_rule, legendre_basis
 from geodesics._chunks import averaged
 from geodesics._direct.lbfgs import Point
 from geodesics._direct.schemes import Coefficients, Scheme, State
@@ -22,6 +23,13 @@ Nodes = Float[Array, "capacity w n"]  # at each interval's left end
 
 def per_interval(values: Float[Array, " capacity"]) -> Float[Array, "capacity 1 1 1"]:
     return values[:, None, None, None]
+
+
+def _halves(degree: int) -> Float[np.ndarray, "2 terms terms"]:
+    """The variables on each half of an interval, from those on the whole."""
+    points, weights = gauss_rule(degree + 1)
+    whole = legendre_basis(np.stack([points, 1 + points]) / 2, degree)
+    return (legendre_basis(points, degree).T * weights) @ whole / 2**0.5
 
 
 class Path(eqx.Module):
@@ -60,15 +68,20 @@ class Path(eqx.Module):
 
     def onto(self, mesh: Mesh, degree: int) -> "Path":
         """The nearest path on another mesh."""
-        projection = self.mesh.projection(self.degree, mesh, degree)
-        return Path(mesh, jnp.tensordot(projection, self.variables, axes=2))
+        return Path(mesh, self.mesh.project(self.variables, mesh, degree))
 
     def bisected(self) -> "Path":
         """The same weights, on a mesh with twice the intervals and capacity."""
-        whole = Mesh.uniform(1, 1, self.variables.dtype)
-        halves = whole.projection(self.degree, whole.bisected(), self.degree)[:, :, 0]
+        halves = _halves(self.degree).astype(self.variables.dtype)
         variables = jnp.einsum("hkl,ilwc->ihkwc", halves, self.variables)
         return Path(self.mesh.bisected(), variables.reshape(-1, *variables.shape[2:]))
+
+    def merged(self) -> "Path":
+        """The nearest path on the mesh of which this one's is the bisection."""
+        halves = _halves(self.degree).astype(self.variables.dtype)
+        pairs = self.variables.reshape(-1, 2, *self.variables.shape[1:])
+        mesh = Mesh(self.mesh.nodes[::2], self.mesh.count // 2)
+        return Path(mesh, jnp.einsum("hkl,ihkwc->ilwc", halves, pairs))
 
     def resized(self, capacity: int, degree: int) -> "Path":
         """In arrays of another size, which must hold the intervals in use. Only lowering the degree

@@ -23,7 +23,7 @@ from geodesics._direct.method import Minimiser, explored
 from geodesics._direct.moves import stirred, with_width
 from geodesics._direct.plan import Plan
 from geodesics._direct.stage import Setting
-from geodesics._direct.state import Phase, Search
+from geodesics._direct.state import Phase, Search, choose
 from geodesics._geodesic import Geodesic
 from geodesics._method import Method
 from geodesics._models import Network
@@ -32,10 +32,10 @@ from geodesics._problem import Problem
 
 _Tree = TypeVar("_Tree")
 
-_LEAST_WORK = 6e-3  # of an iteration. Below it, a draft would not repay its compilation.
 _LEAST_SAVING = 1.7
 _SHARE = 0.7  # of the budget, at most
 _LEAST_WIDTH = 32
+_RECOVERY = 100  # evaluations that it takes for noise in the new neurons to pay
 
 
 class Drafting(NamedTuple):
@@ -83,9 +83,6 @@ class Drafted(Method[Drafting]):
     def evaluation_work(self, state: Drafting) -> float:
         return self.method.evaluation_work(state.running)
 
-    def best(self, state: Drafting) -> float:
-        return self.method.best(state.running)
-
     def status(self, state: Drafting) -> tuple[str, float]:
         text, done = self.method.status(state.running)
         return (f"draft, {text}", _SHARE * done) if state.drafting else (text, done)
@@ -108,10 +105,11 @@ class Drafted(Method[Drafting]):
 def with_draft(method: Minimiser, problem: Problem) -> Method:
     """The method, behind a draft if that saves time."""
     level = method.plan(problem, False).coarse
-    intervals = level.capacity / (1 if level.steps else 2)
+    if not level.is_large(problem):
+        return method
     small = eqx.filter_eval_shape(_reduced, problem)
-    whole, part = level.work(problem, intervals), level.for_width(small).work(small, intervals)
-    return Drafted(method) if whole > max(_LEAST_WORK, _LEAST_SAVING * part) else method
+    saving = level.typical_work(problem) / level.for_width(small).typical_work(small)
+    return Drafted(method) if saving > _LEAST_SAVING else method
 
 
 def _cast(tree: _Tree, dtype: DTypeLike) -> _Tree:
@@ -174,7 +172,9 @@ def _adopt(state: Drafting) -> Drafting:
     adopted = replace(search, phase=jnp.int32(Phase.SETTLE), attempt=attempt)
     stage = explore.begin(adopted, setting, path).evaluated(problem)
     best = search.judged(stage, stage.inspected(problem))
-    path = stirred(path, draft.problem.width, jax.random.fold_in(search.key, 1))
-    adopted = replace(adopted, best=best, coarse=explore.begin(adopted, setting, path))
+    with_noise = stirred(path, draft.problem.width, jax.random.fold_in(search.key, 1))
+    stage = explore.begin(adopted, setting, select(stage.limit >= _RECOVERY, with_noise, path))
+    phase = choose((search.stopping, Phase.CERTIFY), otherwise=Phase.SETTLE)
+    adopted = replace(adopted, phase=phase, best=best, coarse=stage)
     useful = ~best.collapsed & (best.score < search.best.score)
     return Drafting(draft, select(useful, adopted, search), jnp.bool(False))

@@ -36,6 +36,14 @@ _BUDGET = 40.0
 _CHEAP_SHARE = 0.075
 _MOST_STARTS = 24
 _MOST_INTERVALS = 256
+_DOING = {
+    Phase.SETTLE: "settling",
+    Phase.PROMOTE: "polishing",
+    Phase.POLISH: "polishing",
+    Phase.CERTIFY: "certifying",
+    Phase.INSPECT: "looking for a way down",
+    Phase.DONE: "done",
+}
 
 
 _certify = kernel(polish.certify)
@@ -80,15 +88,16 @@ class Minimiser(Method[Search]):
         return replace(search, verified=_unverified(search)) if is_traced(search) else search
 
     def advance(self, search: Search, evaluations: ArrayLike) -> Search:
-        search = when(_exploring(search), lambda s: explored(s, evaluations), search)
+        # The last phase comes first, so that a call does one, and the host can show the next.
+        if search.plan.warm:
+            search = when(search.phase == Phase.INSPECT, _inspect, search)
+        certifying = search.phase == Phase.CERTIFY
+        search = when(certifying, lambda s: _certify(replace(s, verified=None)), search)
         if search.plan.fine:
             search = when(
                 _polishing(search), lambda s: _run(_polish, s, evaluations, "verified"), search
             )
-        search = when(
-            search.phase == Phase.CERTIFY, lambda s: _certify(replace(s, verified=None)), search
-        )
-        return when(search.phase == Phase.INSPECT, _inspect, search) if search.plan.warm else search
+        return when(_exploring(search), lambda s: explored(s, evaluations), search)
 
     def finish(self, search: Search) -> Geodesic:
         verified = search.verified or _unverified(search)
@@ -121,15 +130,12 @@ class Minimiser(Method[Search]):
         stage, level = _running(search)
         return level.work(search.problem, float(stage.mesh.count))
 
-    def best(self, search: Search) -> float:
-        return float(search.best.score)
-
     def status(self, search: Search) -> tuple[str, float]:
         stage, phase = _running(search)[0], Phase(int(search.phase))
-        doing = {Phase.EXPLORE: f"start {int(search.attempt.number) + 1}", Phase.SETTLE: "settling"}
-        text = f"{doing.get(phase, 'polishing')}: D = {float(stage.setting.depth):.3g}"
+        doing = _DOING.get(phase, f"start {int(search.attempt.number) + 1}")
+        text = f"{doing}: D = {float(stage.setting.depth):.3g}"
         text += f", {int(stage.mesh.count)} intervals, {self.evaluations(search)} gradients"
-        text += f", best J = {self.best(search):.6g}"
+        text += f", best J = {float(search.best.score):.6g}"
         work = float(search.work) + int(stage.descent.evaluations) * self.evaluation_work(search)
         return text, min(max(work / float(search.budget), phase / Phase.DONE), 1)
 
@@ -222,14 +228,20 @@ def _repeated(
     )
 
 
-@kernel
-def _explore(search: Search, evaluations: Array) -> Search:
+def _is_large(search: Search, *_: object) -> bool:
+    return search.plan.coarse.is_large(search.problem) or search.plan.draft
+
+
+def _explore_stages(search: Search, evaluations: Array) -> Search:
     return _repeated(explore.explore, _exploring, search, evaluations)
 
 
-@kernel
-def _polish(search: Search, evaluations: Array) -> Search:
+def _polish_stages(search: Search, evaluations: Array) -> Search:
     return _repeated(polish.polish, _polishing, search, evaluations)
+
+
+_explore = kernel(_explore_stages, _is_large)
+_polish = kernel(_polish_stages, _is_large)
 
 
 def explored(search: Search, evaluations: ArrayLike) -> Search:

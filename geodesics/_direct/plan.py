@@ -9,6 +9,7 @@ from jaxtyping import Array
 
 from bvpax.control import is_traced
 from geodesics._activations import ReLU
+from geodesics._chunks import chunk_size, survey_size
 from geodesics._direct.discrete import Path
 from geodesics._direct.schemes import Euler, Gauss, RungeKutta4, Scheme
 from geodesics._problem import Problem
@@ -17,6 +18,7 @@ from geodesics._steps import Steps
 _Count = TypeVar("_Count", float, Array)
 
 _USUAL_CAPACITY = 64
+_LARGE_WORK = 4e-3
 _WIDEST_POLISHED = 128  # beyond it a polish would need gigabytes, and hours to converge
 
 
@@ -62,10 +64,18 @@ class Level:
         memory = 5e-10 * words * self.pairs * self.size
         return intervals * (self.scheme.evaluations * velocity) + memory
 
+    def typical_work(self, problem: Problem) -> float:
+        return self.work(problem, self.capacity / (1 if self.steps else 2))
+
+    def is_large(self, problem: Problem) -> bool:
+        """Whether the search takes long enough to repay more compilation."""
+        return self.typical_work(problem) > _LARGE_WORK
+
     def floats(self, problem: Problem) -> int:
-        """About how many numbers are held at once, counting copies and the halved mesh."""
-        nodes = self.capacity * len(problem.inputs) * problem.width
+        """About how many numbers the search holds at once, counting copies and the halved mesh."""
+        samples = max(chunk_size(problem), survey_size(problem))
         saved = self.scheme.degree + 1 if isinstance(self.scheme, Gauss) else 0
+        nodes = self.capacity * samples * problem.width
         return (6 * self.pairs + 20) * self.size + (8 + 2 * saved) * nodes
 
 
@@ -103,4 +113,7 @@ class Plan:
 
     def bytes(self, problem: Problem) -> int:
         levels = {self.coarse, self.last}
-        return problem.dtype.itemsize * sum(level.floats(problem) for level in levels)
+        searching = sum(level.floats(problem) for level in levels)
+        # The result holds A and B on every interval, and a few more such arrays pass by.
+        result = (2 * self.last.capacity + 8) * len(problem.inputs) * problem.width
+        return problem.dtype.itemsize * (searching + result)

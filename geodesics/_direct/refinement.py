@@ -40,7 +40,7 @@ def estimate_errors(problem: Problem, path: Path, halved: Passes) -> tuple[Array
         return jnp.linalg.norm(whole - end) / (size + jnp.finfo(size.dtype).tiny)
 
     objective, pull = averaged(on_chunk, problem)
-    held = Path(halved.path.mesh, pull).onto(mesh, path.degree).bisected()
+    held = Path(halved.path.mesh, pull).merged().bisected()
     missed = jnp.linalg.norm((pull - held.variables).reshape(mesh.capacity, -1), axis=1)
     return objective, MeshErrors(missed / path.size(problem.depth), mesh.map(step_error))
 

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 
 from bvpax import gauss_rule, gauss_tableau
 from geodesics._activations import Activation
-from geodesics._dynamics import has_bias, layer, optimal_weights, velocity
+from geodesics._dynamics import has_bias, layer, momentum_velocity, optimal_weights, velocity
 from geodesics._weights import evaluate_polynomial, fit_polynomial
 
 State = Float[Array, "w n"]
@@ -41,17 +41,7 @@ class Scheme(eqx.Module):
         """B at the left end, and the coefficients of B σ(A)ᵀ, which equal U on a geodesic."""
 
 
-class _Explicit(Scheme):
-    """A scheme that saves only its start: recomputing stages is faster than reading them back."""
-
-    def backward(
-        self, B: State, saved: State, U: Coefficients, h: Array, activation: Activation
-    ) -> tuple[State, Coefficients]:
-        B, gradient = jax.vjp(lambda A, U: self.forward(A, U, h, activation)[0], saved, U)[1](B)
-        return B, gradient / h
-
-
-class Euler(_Explicit):
+class Euler(Scheme):
     """One layer of a finite network, which is its own problem and so has no error."""
 
     def __init__(self) -> None:
@@ -62,8 +52,14 @@ class Euler(_Explicit):
     ) -> tuple[State, State]:
         return layer(A, U[0], h, 1, activation), A
 
+    def backward(
+        self, B: State, saved: State, U: Coefficients, h: Array, activation: Activation
+    ) -> tuple[State, Coefficients]:
+        pull = optimal_weights(saved, B, 1, activation, has_bias(U))
+        return B - h * momentum_velocity(saved, B, U[0], 1, activation), pull[None]
 
-class RungeKutta4(_Explicit):
+
+class RungeKutta4(Scheme):
     """The classical explicit method, with weights that are linear on each interval."""
 
     def __init__(self) -> None:
@@ -78,6 +74,13 @@ class RungeKutta4(_Explicit):
         k3 = velocity(A + h / 2 * k2, middle, 1, activation)
         k4 = velocity(A + h * k3, right, 1, activation)
         return A + h / 6 * (k1 + 2 * k2 + 2 * k3 + k4), A
+
+    def backward(
+        self, B: State, saved: State, U: Coefficients, h: Array, activation: Activation
+    ) -> tuple[State, Coefficients]:
+        # Only the start was saved: recomputing the stages is faster than reading them back.
+        B, gradient = jax.vjp(lambda A, U: self.forward(A, U, h, activation)[0], saved, U)[1](B)
+        return B, gradient / h
 
 
 def _combine(weights: np.ndarray, stages: Array) -> Array:

@@ -24,19 +24,25 @@ def tracing() -> bool:
     return is_traced(jax.device_put(False))
 
 
-def kernel(function: Callable[_Arguments, _State]) -> Callable[_Arguments, _State]:
-    """Compile a function whose matrix products keep the dtype's precision on any accelerator."""
+def kernel(
+    function: Callable[_Arguments, _State], runs_long: Callable[..., bool] = lambda *_: False
+) -> Callable[_Arguments, _State]:
+    """Compile a function whose matrix products keep the dtype's precision on any accelerator.
+
+    `runs_long` tells from the arguments whether faster code would repay a slower compilation.
+    """
 
     @functools.wraps(function)
     def precise(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _State:
         with jax.default_matmul_precision("highest"):
             return function(*args, **kwargs)
 
-    nested = eqx.filter_jit(precise)
-    outermost = eqx.filter_jit(precise, compiler_options=_COMPILER_OPTIONS)  # pyright: ignore
+    usual = eqx.filter_jit(precise)
+    hasty = eqx.filter_jit(precise, compiler_options=_COMPILER_OPTIONS)  # pyright: ignore
 
     @functools.wraps(function)
     def compiled(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _State:
-        return (nested if is_traced(args, kwargs) or tracing() else outermost)(*args, **kwargs)
+        nested = is_traced(args, kwargs) or tracing()
+        return (usual if nested or runs_long(*args) else hasty)(*args, **kwargs)
 
     return compiled

@@ -144,23 +144,26 @@ class Mesh(eqx.Module):
         parts = jnp.maximum(jnp.ceil(self.lengths / longest), 1) * self.active
         return self.equidistribute(jnp.where(jnp.sum(parts) <= capacity, parts, 1), capacity)
 
-    def projection(
-        self, degree: int, target: "Mesh", target_degree: int
-    ) -> Float[Array, "target_capacity target_degree+1 capacity degree+1"]:
+    def project(
+        self, coefficients: Float[Array, "capacity terms *shape"], target: "Mesh", degree: int
+    ) -> Float[Array, "target_capacity degree+1 *shape"]:
         """The L² projection of piecewise polynomials onto `target`, in orthonormal bases."""
-        dtype = self.nodes.dtype
-        points, weights = gauss_rule(max(degree, target_degree) + 1)
-        left = jnp.maximum(target.nodes[:-1, None], self.nodes[:-1])
-        overlap = jnp.maximum(jnp.minimum(target.nodes[1:, None], self.nodes[1:]) - left, 0)
+        terms, dtype = coefficients.shape[1], self.nodes.dtype
+        points, weights = (x.astype(dtype) for x in gauss_rule(max(terms, degree + 1)))
+        # On each piece between the nodes of both meshes, each has one polynomial.
+        edges = jnp.sort(jnp.append(self.nodes[:-1], target.nodes[1:]))
+        left, overlap = edges[:-1, None], jnp.diff(edges)[:, None]
 
-        def basis(start: Array, length: Array, degree: int) -> Array:
-            length = jnp.where(length > 0, length, 1)[..., None]
-            offset = (left - start)[..., None] + overlap[..., None] * points.astype(dtype)
-            values = legendre_basis(jnp.clip(offset / length, 0, 1), degree)
-            return values * jnp.sqrt(overlap[..., None] / length)[..., None]
+        def basis(mesh: Mesh, degree: int) -> tuple[Array, Array]:
+            index, _ = mesh.locate(edges[:-1])
+            start, length = mesh.nodes[index, None], mesh.lengths[index, None]
+            length = jnp.where(length > 0, length, 1)
+            values = legendre_basis(
+                jnp.clip((left - start + overlap * points) / length, 0, 1), degree
+            )
+            return index, values * jnp.sqrt(weights * overlap / length)[..., None]
 
-        new = basis(target.nodes[:-1, None], target.lengths[:, None], target_degree)
-        old = basis(self.nodes[:-1], self.lengths, degree)
-        return jnp.einsum(
-            "ijqk,ijql->ikjl", new * weights.astype(dtype)[:, None], old, precision="highest"
-        )
+        (sources, old), (targets, new) = basis(self, terms - 1), basis(target, degree)
+        maps = jnp.matmul(new.mT, old, precision="highest")
+        pieces = jnp.einsum("ikl,il...->ik...", maps, coefficients[sources], precision="highest")
+        return jax.ops.segment_sum(pieces, targets, target.capacity, indices_are_sorted=True)

@@ -26,11 +26,10 @@ def test_equidistribute_stops_at_the_capacity():
 
 def test_projection_onto_a_refinement_loses_nothing():
     finer = UNEVEN.bisected()
-    there, back = UNEVEN.projection(2, finer, 3), finer.projection(3, UNEVEN, 2)
     values = np.random.default_rng(0).standard_normal((5, 3)) * UNEVEN.active[:, None]
-    refined = jnp.tensordot(there, values)
+    refined = UNEVEN.project(jnp.asarray(values), finer, 3)
     np.testing.assert_allclose(jnp.linalg.norm(refined), np.linalg.norm(values))
-    np.testing.assert_allclose(jnp.tensordot(back, refined), values, atol=1e-13)
+    np.testing.assert_allclose(finer.project(refined, UNEVEN, 2), values, atol=1e-13)
 
 
 def test_scan_visits_each_members_own_intervals():

@@ -1,5 +1,6 @@
 import io
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -171,3 +172,14 @@ def test_the_figure_draws_the_path(solved):
         np.testing.assert_allclose(sorted(drawn), np.sort(values.ravel()), atol=1e-8)
     largest = np.linalg.norm(solved.W(0.0)[:, :2], 2) / 4
     assert spectrum.lines[0].get_ydata()[0] == pytest.approx(largest)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the cache's place follows XDG only there")
+def test_a_command_keeps_its_compiled_programs(tmp_path):
+    np.savez(tmp_path / "data.npz", inputs=[[0.0], [1.0], [2.0]], targets=[[1.0], [0.0], [2.0]])
+    environment = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
+    command = [sys.executable, "-m", "geodesics", "solve", "data.npz", "--layers", "3"]
+    command += ["--depth", "1", "--effort", "0.01", "--out", "run.nc"]
+    environment["XDG_CACHE_HOME"] = str(tmp_path)
+    subprocess.run(command, cwd=tmp_path, env=environment, check=True, capture_output=True)
+    assert list((tmp_path / "geodesics").glob("*explore*"))

@@ -1,0 +1,1 @@
+"""Races against peers. Both sides run in one process, on the same data, start and precision."""

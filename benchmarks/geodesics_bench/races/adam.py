@@ -1,0 +1,80 @@
+"""The paper's recipe: full-batch Adam on W/D, with a cosine decay of its rate.
+
+Each is written for speed and uses nothing of ours. Samples are columns.
+"""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Float
+
+if TYPE_CHECKING:
+    from geodesics import Problem
+
+Matrices = Float[np.ndarray, "layers w columns"]
+Trainer = Callable[[float], Matrices]  # from the rate to the trained W/D
+
+
+def _constants(problem: "Problem", layers: int) -> tuple[np.ndarray, np.ndarray, float, float]:
+    """A_0, Y, the step ρ·D, and the factor of Σ‖W/D‖² in J."""
+    step = float(problem.depth) / layers
+    X, Y = np.array(problem.initial_state()), np.array(problem.targets.T)
+    return X, Y, step, float(problem.weight_decay) * step / 2
+
+
+def in_jax(problem: "Problem", start: Matrices, steps: int) -> Trainer:
+    X, Y, h, decay = _constants(problem, len(start))
+
+    def layer(A: Array, weights: tuple[Array, Array]) -> tuple[Array, None]:
+        V, b = weights
+        return (1 - h) * A + h * (V @ jax.nn.relu(A) + b), None
+
+    def objective(weights: tuple[Array, Array]) -> Array:
+        error = jax.lax.scan(layer, X, weights)[0][: len(Y)] - Y
+        return jnp.sum(error**2) / Y.shape[1] + decay * sum(jnp.sum(x**2) for x in weights)
+
+    @jax.jit
+    def train(rate: Array, weights: tuple[Array, Array]) -> Array:
+        cosine = optax.cosine_decay_schedule(1.0, steps)
+        adam = optax.adam(lambda step: (rate * cosine(step)).astype(start.dtype))
+
+        def update(_: int, state: tuple) -> tuple:
+            change, moments = adam.update(jax.grad(objective)(state[0]), state[1])
+            return optax.apply_updates(state[0], change), moments
+
+        weights, _ = jax.lax.fori_loop(0, steps, update, (weights, adam.init(weights)))
+        return jnp.concatenate(weights, axis=-1)
+
+    return lambda rate: np.asarray(train(rate, (start[..., :-1], start[..., -1:])))
+
+
+def in_torch(problem: "Problem", start: Matrices, steps: int) -> Trainer:
+    import torch  # pyright: ignore[reportMissingImports]
+
+    device = "cuda" if jax.default_backend() == "gpu" and torch.cuda.is_available() else "cpu"
+    *data, h, decay = _constants(problem, len(start))
+    X, Y = (torch.tensor(side, device=device) for side in data)
+
+    def train(rate: float) -> Matrices:
+        Vs, bs = (
+            [torch.tensor(np.ascontiguousarray(x), device=device, requires_grad=True) for x in part]
+            for part in (start[..., :-1], start[..., -1:])
+        )
+        # Adam's own weight decay is the penalty's gradient, and is fused into its update.
+        adam = torch.optim.Adam(Vs + bs, rate, weight_decay=2 * decay, fused=True)
+        cosine = torch.optim.lr_scheduler.CosineAnnealingLR(adam, steps)
+        for _ in range(steps):
+            A = X
+            for V, b in zip(Vs, bs, strict=True):
+                A = torch.add(h * b, A, alpha=1 - h).addmm_(V, A.relu(), alpha=h)
+            adam.zero_grad()
+            ((A[: len(Y)] - Y).square().sum() / Y.shape[1]).backward()
+            adam.step()
+            cosine.step()
+        return torch.cat([torch.stack(Vs), torch.stack(bs)], dim=-1).detach().cpu().numpy()
+
+    return train
