@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from pathlib import Path
 
 import jax
 import pytest
@@ -23,6 +24,14 @@ def in_scratch_folder(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(tmp_path_factory.mktemp("manual"))
         yield
+
+
+@pytest.fixture(autouse=True)
+def _room_for_compiled_programs():
+    """Each takes hundreds of memory maps, and Linux ends a process that has 65,530 of them."""
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 45_000:
+        jax.clear_caches()
 
 
 @pytest.hookimpl(tryfirst=True)

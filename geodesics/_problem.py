@@ -97,6 +97,11 @@ class Problem(eqx.Module):
         return self.width + self.bias
 
     @property
+    def data_width(self) -> int:
+        """The neurons that hold inputs or outputs. Any others are spare."""
+        return max(self.inputs.shape[1], self.targets.shape[1])
+
+    @property
     def shares(self) -> Float[Array, " n"]:
         """The sample weights, scaled to sum to one."""
         return self.sample_weights / jnp.sum(self.sample_weights)

@@ -3,6 +3,7 @@
 The early work finds which directions to carry, and that needs none of them in full.
 """
 
+import dataclasses
 import math
 from typing import NamedTuple, TypeVar
 
@@ -35,6 +36,7 @@ _Tree = TypeVar("_Tree")
 _LEAST_SAVING = 1.7
 _SHARE = 0.7  # of the budget, at most
 _LEAST_WIDTH = 32
+_NEURONS_PER_COLUMN = 2  # of the data. ReLU needs two for a number that may have either sign.
 _RECOVERY = 100  # evaluations that it takes for noise in the new neurons to pay
 
 
@@ -117,8 +119,7 @@ def _cast(tree: _Tree, dtype: DTypeLike) -> _Tree:
 
 
 def _reduced(problem: Problem) -> Problem:
-    # ReLU needs two neurons for a number that may have either sign.
-    enough = 16 * math.ceil(2 * max(problem.inputs.shape[1], problem.targets.shape[1]) / 16)
+    enough = 16 * math.ceil(_NEURONS_PER_COLUMN * problem.data_width / 16)
     small = survey(problem).narrowed(min(problem.width, max(enough, _LEAST_WIDTH)))
     # A user's activation may insist on double precision.
     return _cast(small, jnp.float32) if type(problem.activation) in NAMED.values() else small
@@ -132,20 +133,20 @@ def _begin(search: Search) -> Drafting:
     def narrowed(path: Path) -> Path:
         return _cast(with_width(level.fit(path), problem.width), problem.dtype)
 
-    draft = Search(
-        **{name: _cast(value, problem.dtype) for name, value in vars(search).items()}
-        | {
-            "plan": Plan(level.for_width(problem), None, False, search.plan.sharpens, draft=True),
-            "problem": problem,
-            "fine": None,
-            "verified": None,
-            "best": _cast(search.best, problem.dtype)._replace(path=narrowed(search.best.path)),
-            "budget": (_SHARE * search.budget).astype(problem.dtype),
-        }
+    bold = problem.width >= _NEURONS_PER_COLUMN * problem.data_width
+    small_level = dataclasses.replace(level.for_width(problem), bold=bold)
+    draft = dataclasses.replace(
+        _cast(search, problem.dtype),
+        plan=Plan(small_level, None, False, search.plan.sharpens, draft=True),
+        problem=problem,
+        fine=None,
+        verified=None,
+        best=_cast(search.best, problem.dtype)._replace(path=narrowed(search.best.path)),
+        budget=(_SHARE * search.budget).astype(problem.dtype),
     )
     path = narrowed(search.coarse.path)
     if problem.width < search.problem.width:
-        path = stirred(path, max(problem.inputs.shape[1], problem.targets.shape[1]), search.key)
+        path = stirred(path, problem.data_width, search.key)
     draft = replace(draft, coarse=explore.begin(draft, draft.coarse.setting, path))
 
     wanted = search.problem.valid & (jnp.finfo(problem.dtype).eps * problem.amplification() < 0.1)

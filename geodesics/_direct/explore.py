@@ -20,7 +20,6 @@ from geodesics._outcome import Reason
 # Gradients to reach: on the way, when comparing attempts, and before polishing.
 _ROUGH, _COMPARABLE, _SETTLED = 3e-2, 3e-3, 1e-3
 _STAGE_EVALUATIONS = 200
-_BOLD_SAMPLES = 256  # with fewer, the curvature is too roughly known for a bold descent
 _CONTENDER = 1.01  # an attempt within this factor of the best gets a finer stage
 _LAST_ADAPTATION = 12  # the stage of settling after which adaptive steps stay
 _SHARPENING = 0.6
@@ -47,10 +46,7 @@ def begin(search: Search, setting: Setting, path: Path) -> Stage:
     long = (settling | refining) & (not search.plan.sharpens)
     most = jnp.where(long, 4 * _STAGE_EVALUATIONS, _STAGE_EVALUATIONS)
     limit = search.affordable(level, path.mesh.count, jnp.where(search.stopping, 0, work), most)
-    bold = (search.plan.draft | ~(settling | refining)) & (
-        len(search.problem.inputs) >= _BOLD_SAMPLES
-    )
-    return Stage.begin(level, setting, path, limit, target, bold)
+    return Stage.begin(level, setting, path, limit, target)
 
 
 def _review(search: Search) -> Search:

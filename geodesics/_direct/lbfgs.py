@@ -1,7 +1,7 @@
 """L-BFGS whose initial inverse Hessian is a preconditioner that may change between iterations."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -24,6 +24,16 @@ class Point(NamedTuple):
     x: Vector
     value: Float[Array, ""]
     gradient: Vector
+
+
+class Metric(Protocol):
+    """A rough inverse Hessian."""
+
+    def __call__(self, gradient: Vector, /) -> Vector: ...
+
+    def squared_norm(self, gradient: Vector, /) -> Float[Array, ""]:
+        """gradient · self(gradient)."""
+        ...
 
 
 class Memory(eqx.Module):
@@ -53,7 +63,7 @@ class Memory(eqx.Module):
         products = jnp.where(condition, 0, self.products)
         return Memory(self.steps, self.changes, products, self.pushed)
 
-    def solve(self, gradient: Vector, precondition: Callable[[Vector], Vector]) -> Vector:
+    def solve(self, gradient: Vector, precondition: Metric) -> Vector:
         """The inverse Hessian times the gradient: the two-loop recursion, as triangular solves."""
         pairs = len(self.steps)
         order = (self.pushed + jnp.arange(pairs)) % pairs
@@ -63,13 +73,13 @@ class Memory(eqx.Module):
         usable = curvature > 0
         upper = jnp.where(usable & usable[:, None], jnp.triu(products), jnp.eye(pairs, dtype=bool))
 
-        def initial(flat: Array) -> Array:
-            return precondition(flat.reshape(gradient.shape)).ravel()
-
-        newest = self.changes[order[-1]]
-        scale = jnp.where(usable[-1], curvature[-1] / jnp.vdot(newest, initial(newest)), 1)
+        newest = self.changes[order[-1]].reshape(gradient.shape)
+        scale = jnp.where(usable[-1], curvature[-1] / precondition.squared_norm(newest), 1)
         alpha = solve_triangular(upper, usable * (self.steps @ gradient.ravel())[order])
-        r = scale * initial(gradient.ravel() - alpha[slots] @ self.changes)
+        r = (
+            scale
+            * precondition(gradient - (alpha[slots] @ self.changes).reshape(gradient.shape)).ravel()
+        )
         right = usable * (curvature * alpha - (self.changes @ r)[order])
         beta = solve_triangular(upper, right, trans="T")
         return (r + beta[slots] @ self.steps).reshape(gradient.shape)
@@ -145,7 +155,7 @@ class Descent(NamedTuple):
 
 def minimise(
     function: Callable[[Vector], Point],
-    precondition: Callable[[Vector], Vector],
+    precondition: Metric,
     descent: Descent,
     done: Callable[[Descent], Bool[Array, ""]],
 ) -> Descent:

@@ -30,6 +30,7 @@ class Level:
     capacity: int
     matrix_size: int
     steps: Steps | None = None  # of a finite network. Otherwise the mesh follows its own error.
+    bold: bool = False  # whether to precondition for a quick fall, and not for convergence
 
     @classmethod
     def of_layers(cls, problem: Problem, steps: Steps) -> "Level":

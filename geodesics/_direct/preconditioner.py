@@ -3,19 +3,18 @@
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
-from bvpax.control import select
 from geodesics._direct.discrete import Passes, Variables, per_interval
 from geodesics._direct.schemes import State
 from geodesics._dynamics import features, pad_rows
 from geodesics._problem import Problem
 
-# Intervals are treated as independent, which overstates the stiffness of all but smooth moves. So
-# it is divided by a damping. For the same reason, damping a direction by much more than the cap
-# leaves its other moves too soft to converge. A bold descent gains faster, but settles worse.
-_DAMPING, _CAP = 100.0, 100.0
-_BOLD_DAMPING, _BOLD_CAP = 10.0, 1e5
+# Intervals are treated as independent, which overstates the stiffness of all but smooth moves.
+# The bold value puts spare neurons to use sooner. Without such neurons it finds worse minima.
+_DAMPING, _BOLD_DAMPING = 100.0, 10.0
+# For the same reason, damping a direction by much more leaves its other moves too soft to converge.
+_STIFFEST = 100.0
 
 
 class Preconditioner(eqx.Module):
@@ -30,7 +29,13 @@ class Preconditioner(eqx.Module):
         return cls(jnp.zeros_like(like[:, :1]), square, square)
 
     def __call__(self, gradient: Variables) -> Variables:
-        return self.left @ (self.gains * (self.left.mT @ gradient @ self.right)) @ self.right.mT
+        return self.left @ (self.gains * self._rotated(gradient)) @ self.right.mT
+
+    def squared_norm(self, gradient: Variables) -> Float[Array, ""]:
+        return jnp.sum(self.gains * self._rotated(gradient) ** 2)
+
+    def _rotated(self, gradient: Variables) -> Variables:
+        return self.left.mT @ gradient @ self.right
 
 
 def random_output_direction(problem: Problem, final: State, key: PRNGKeyArray) -> State:
@@ -46,7 +51,7 @@ def random_output_direction(problem: Problem, final: State, key: PRNGKeyArray) -
 
 
 def kronecker_preconditioner(
-    passes: Passes, key: PRNGKeyArray, bold: ArrayLike = False
+    passes: Passes, key: PRNGKeyArray, bold: bool = False
 ) -> Preconditioner:
     problem, mesh = passes.problem, passes.path.mesh
     momenta, _ = passes.backward(random_output_direction(problem, passes.final, key))
@@ -60,7 +65,7 @@ def kronecker_preconditioner(
         return vectors[0, : problem.width], vectors[1], jnp.outer(*jnp.maximum(values, 0))
 
     left, right, stiffness = mesh.map(factors)
-    damping, cap = select(bold, (_BOLD_DAMPING, _BOLD_CAP), (_DAMPING, _CAP))
+    damping = _BOLD_DAMPING if bold else _DAMPING
     scale = problem.depth * mesh.lengths / (problem.weight_decay * damping)
-    gains = 1 / (1 + jnp.minimum(per_interval(scale) * stiffness[:, None], cap))
+    gains = 1 / (1 + jnp.minimum(per_interval(scale) * stiffness[:, None], _STIFFEST))
     return Preconditioner(left[:, None], right[:, None], gains)

@@ -56,7 +56,7 @@ class Stage(eqx.Module):
     refresh_at: Int[Array, ""]
     limit: Int[Array, ""]  # on evaluations
     target: Float[Array, ""]  # for `gradient`
-    bold: Bool[Array, ""]  # whether to precondition for a quick fall, and not for convergence
+    bold: bool = eqx.field(static=True)
 
     @classmethod
     def begin(
@@ -66,7 +66,6 @@ class Stage(eqx.Module):
         path: Path,
         limit: ArrayLike,
         target: ArrayLike,
-        bold: ArrayLike = False,
     ) -> "Stage":
         x, zero = path.variables, jnp.int32(0)
         descent = Descent.at(x, level.pairs)
@@ -80,7 +79,7 @@ class Stage(eqx.Module):
             zero,
             limit,
             target,
-            jnp.asarray(bold),
+            level.bold,
         )
 
     @property
@@ -137,7 +136,7 @@ class Stage(eqx.Module):
             preconditioner = kronecker_preconditioner(
                 passes, jax.random.fold_in(key, spent), self.bold
             )
-            soonest = jnp.where(self.bold, _FIRST_BOLD_REFRESH, _REFRESH_EVERY)
+            soonest = _FIRST_BOLD_REFRESH if self.bold else _REFRESH_EVERY
             return preconditioner, spent + jnp.clip(spent, soonest, _REFRESH_EVERY)
 
         preconditioner, refresh_at = when(

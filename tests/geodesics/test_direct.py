@@ -1,5 +1,7 @@
 """The parts of the direct method."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -16,6 +18,18 @@ from geodesics_bench.problems import tanh_task
 
 PROBLEM = geo.Problem(*tanh_task(3, 5), 2.0, 0.1, activation="tanh")
 point = kernel(lambda scheme, path: evaluate(PROBLEM, scheme, path))
+
+
+class Multiple(NamedTuple):
+    """Of the identity, as a preconditioner."""
+
+    factor: float
+
+    def __call__(self, vector):
+        return self.factor * vector
+
+    def squared_norm(self, vector):
+        return vector @ self(vector)
 
 
 def random_path(count, degree, seed=0):
@@ -58,7 +72,7 @@ def test_the_memory_is_scipys_inverse_hessian(pushed):
         memory = memory.push(step, change)
     scale = steps[-1] @ changes[-1] / (changes[-1] @ changes[-1])
     expected = scale * LbfgsInvHessProduct(steps[-4:], scale * changes[-4:]).matvec(gradient)
-    np.testing.assert_allclose(memory.solve(gradient, lambda v: 3 * v), expected, rtol=1e-10)
+    np.testing.assert_allclose(memory.solve(gradient, Multiple(3)), expected, rtol=1e-10)
 
 
 def test_the_optimiser_converges_below_the_values_rounding_and_survives_nan():
@@ -70,5 +84,5 @@ def test_the_optimiser_converges_below_the_values_rounding_and_survives_nan():
         return Point(x, *jax.value_and_grad(function)(x))
 
     start = Descent.at(jnp.array([-1.2, 1.0]), 5)
-    end = minimise(at, lambda v: v, start, lambda d: jnp.linalg.norm(d.point.gradient) < 1e-11)
+    end = minimise(at, Multiple(1), start, lambda d: jnp.linalg.norm(d.point.gradient) < 1e-11)
     np.testing.assert_allclose(end.point.x, [1, 1], atol=1e-10)
