@@ -62,7 +62,7 @@ def drive(
                 search, stopping = method.stopped(search, reason), True
             elif max_seconds:
                 search = method.paced(search, speed * left)
-            search, speed = _round(method, search, speed)
+            search, speed = _round(method, search, speed, min(max(left, 0.01), _ROUND_SECONDS))
             if method.done(search):
                 search = method.enlarged(search)
             display.show(*method.status(search))
@@ -75,11 +75,13 @@ def drive(
         return trimmed(geodesic)
 
 
-def _round(method: Method[State], search: State, speed: float) -> tuple[State, float]:
+def _round(
+    method: Method[State], search: State, speed: float, seconds: float
+) -> tuple[State, float]:
     """Advance for a moment, and update the estimate of this machine's speed."""
     cost, before = method.evaluation_work(search), time.monotonic()
     spent = method.evaluations(search)
-    search = method.advance(search, math.ceil(min(_ROUND_SECONDS * speed / cost, 1000)))
+    search = method.advance(search, math.ceil(min(seconds * speed / cost, 5000)))
     measured = (method.evaluations(search) - spent) * cost / (time.monotonic() - before)
     # A round that compiled says little, so one round can move the estimate only so far.
     return search, speed * min(max(measured / speed, 0.5), 2) ** 0.2

@@ -20,8 +20,9 @@ from geodesics._chunks import survey
 from geodesics._direct import explore
 from geodesics._direct.attempts import final_setting
 from geodesics._direct.discrete import Path
-from geodesics._direct.method import Minimiser, explored
+from geodesics._direct.method import Minimiser
 from geodesics._direct.moves import stirred, with_width
+from geodesics._direct.phases import explored
 from geodesics._direct.plan import Plan
 from geodesics._direct.stage import Setting
 from geodesics._direct.state import Phase, Search, choose
@@ -58,7 +59,9 @@ class Drafted(Method[Drafting]):
     def init(
         self, problem: Problem, start: Network | None, tol: float, key: PRNGKeyArray
     ) -> Drafting:
-        return _begin(self.method.init(problem, start, tol, key))
+        search = self.method.init(problem, start, tol, key)
+        draft, wanted = _begin(search)
+        return Drafting(draft, search, wanted)
 
     def advance(self, state: Drafting, evaluations: ArrayLike) -> Drafting:
         def drafted(state: Drafting) -> Drafting:
@@ -97,7 +100,10 @@ class Drafted(Method[Drafting]):
         if not state.drafting:
             return state._replace(search=self.method.paced(state.search, work))
         search = self.method.paced(state.search, float(state.draft.work) + work)
-        budget = (_SHARE * search.budget).astype(state.draft.budget.dtype)
+        # Where time is short, a few steps on the whole problem gain less than the draft would.
+        rest = (1 - _SHARE) * float(search.budget) / self.method.evaluation_work(search)
+        share = _SHARE if rest > 4 * _RECOVERY else 1
+        budget = (share * search.budget).astype(state.draft.budget.dtype)
         return state._replace(draft=replace(state.draft, budget=budget), search=search)
 
     def enlarged(self, state: Drafting) -> Drafting:
@@ -126,7 +132,7 @@ def _reduced(problem: Problem) -> Problem:
 
 
 @kernel
-def _begin(search: Search) -> Drafting:
+def _begin(search: Search) -> tuple[Search, Bool[Array, ""]]:
     """The draft starts where the search would, unless that is a network that has been trained."""
     problem, level = _reduced(search.problem), search.plan.coarse
 
@@ -144,6 +150,9 @@ def _begin(search: Search) -> Drafting:
         best=_cast(search.best, problem.dtype)._replace(path=narrowed(search.best.path)),
         budget=(_SHARE * search.budget).astype(problem.dtype),
     )
+    if search.plan.warm:  # a given start gets no other attempts for being cheap
+        cheap_work = jnp.where(jnp.isinf(draft.agenda.cheap_work), draft.agenda.cheap_work, 0)
+        draft = replace(draft, agenda=draft.agenda._replace(cheap_work=cheap_work))
     path = narrowed(search.coarse.path)
     if problem.width < search.problem.width:
         path = stirred(path, problem.data_width, search.key)
@@ -153,7 +162,7 @@ def _begin(search: Search) -> Drafting:
     if search.plan.warm:
         passes = search.coarse.passes(search.problem)
         wanted &= passes.problem.cost(passes.final) > passes.problem.constant_cost()
-    return Drafting(draft, search, wanted)
+    return draft, wanted
 
 
 @kernel
@@ -175,7 +184,7 @@ def _adopt(state: Drafting) -> Drafting:
     best = search.judged(stage, stage.inspected(problem))
     with_noise = stirred(path, draft.problem.width, jax.random.fold_in(search.key, 1))
     stage = explore.begin(adopted, setting, select(stage.limit >= _RECOVERY, with_noise, path))
-    phase = choose((search.stopping, Phase.CERTIFY), otherwise=Phase.SETTLE)
+    phase = choose((search.stopping | search.exhausted, Phase.CERTIFY), otherwise=Phase.SETTLE)
     adopted = replace(adopted, phase=phase, best=best, coarse=stage)
     useful = ~best.collapsed & (best.score < search.best.score)
     return Drafting(draft, select(useful, adopted, search), jnp.bool(False))

@@ -8,18 +8,18 @@ from functools import partial
 
 import equinox as eqx
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
-from bvpax.control import is_traced, replace, select, when
+from bvpax.control import is_traced, replace, select
 from bvpax.kernels import kernel
 from geodesics._activations import ReLU
 from geodesics._certificate import Verified
 from geodesics._collapse import live_directions
-from geodesics._direct import attempts, explore, polish, saddles
+from geodesics._direct import attempts, explore, polish
 from geodesics._direct.attempts import Move
 from geodesics._direct.discrete import Path
 from geodesics._direct.moves import first_mesh, pruned
+from geodesics._direct.phases import advance
 from geodesics._direct.plan import Level, Plan
 from geodesics._direct.stage import Stage
 from geodesics._direct.state import Agenda, Candidate, Phase, Progress, Search, choose
@@ -44,10 +44,6 @@ _DOING = {
     Phase.INSPECT: "looking for a way down",
     Phase.DONE: "done",
 }
-
-
-_certify = kernel(polish.certify)
-_inspect = kernel(saddles.inspect)
 
 
 class Minimiser(Method[Search]):
@@ -88,16 +84,7 @@ class Minimiser(Method[Search]):
         return replace(search, verified=_unverified(search)) if is_traced(search) else search
 
     def advance(self, search: Search, evaluations: ArrayLike) -> Search:
-        # The last phase comes first, so that a call does one, and the host can show the next.
-        if search.plan.warm:
-            search = when(search.phase == Phase.INSPECT, _inspect, search)
-        certifying = search.phase == Phase.CERTIFY
-        search = when(certifying, lambda s: _certify(replace(s, verified=None)), search)
-        if search.plan.fine:
-            search = when(
-                _polishing(search), lambda s: _run(_polish, s, evaluations, "verified"), search
-            )
-        return when(_exploring(search), lambda s: explored(s, evaluations), search)
+        return advance(search, evaluations)
 
     def finish(self, search: Search) -> Geodesic:
         verified = search.verified or _unverified(search)
@@ -203,57 +190,6 @@ class Direct(Minimiser):
             best=search.best._replace(path=fine.fit(search.best.path)),
         )
         return _with_fine_stage(search)
-
-
-def _exploring(search: Search) -> Array:
-    return search.phase <= Phase.SETTLE
-
-
-def _polishing(search: Search) -> Array:
-    return (search.phase == Phase.PROMOTE) | (search.phase == Phase.POLISH)
-
-
-def _repeated(
-    step: Callable[[Search, Array], Search],
-    going_on: Callable[[Search], Array],
-    search: Search,
-    evaluations: Array,
-) -> Search:
-    """Take steps, from one stage into the next, until about so many evaluations are made."""
-    end = search.spent + evaluations
-    return lax.while_loop(
-        lambda search: going_on(search) & (search.spent < end),
-        lambda search: step(search, end - search.spent),
-        search,
-    )
-
-
-def _is_large(search: Search, *_: object) -> bool:
-    return search.plan.coarse.is_large(search.problem) or search.plan.draft
-
-
-def _explore_stages(search: Search, evaluations: Array) -> Search:
-    return _repeated(explore.explore, _exploring, search, evaluations)
-
-
-def _polish_stages(search: Search, evaluations: Array) -> Search:
-    return _repeated(polish.polish, _polishing, search, evaluations)
-
-
-_explore = kernel(_explore_stages, _is_large)
-_polish = kernel(_polish_stages, _is_large)
-
-
-def explored(search: Search, evaluations: ArrayLike) -> Search:
-    return _run(_explore, search, evaluations, "fine", "verified")
-
-
-def _run(
-    work: Callable[[Search, Array], Search], search: Search, evaluations: ArrayLike, *unused: str
-) -> Search:
-    """Keep the `unused` fields out of a kernel, which would copy them."""
-    advanced = work(replace(search, **dict.fromkeys(unused)), jnp.int32(evaluations))
-    return replace(advanced, **{name: getattr(search, name) for name in unused})
 
 
 def _running(search: Search) -> tuple[Stage, Level]:

@@ -46,9 +46,8 @@ class Level:
     @property
     def pairs(self) -> int:
         """The L-BFGS memory: as long as stays cheap to read at every iteration."""
-        return min(
-            max(4_000_000 // self.size, 10), 30 if isinstance(self.scheme, RungeKutta4) else 50
-        )
+        longest = 20 if self.bold else 30 if isinstance(self.scheme, RungeKutta4) else 50
+        return min(max(4_000_000 // self.size, 10), longest)
 
     def fit(self, path: Path) -> Path:
         return path.resized(self.capacity, self.scheme.degree)

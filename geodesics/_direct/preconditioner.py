@@ -6,15 +6,16 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from geodesics._direct.discrete import Passes, Variables, per_interval
-from geodesics._direct.schemes import State
+from geodesics._direct.schemes import Euler, State
 from geodesics._dynamics import features, pad_rows
 from geodesics._problem import Problem
 
-# Intervals are treated as independent, which overstates the stiffness of all but smooth moves.
-# The bold value puts spare neurons to use sooner. Without such neurons it finds worse minima.
-_DAMPING, _BOLD_DAMPING = 100.0, 10.0
-# For the same reason, damping a direction by much more leaves its other moves too soft to converge.
-_STIFFEST = 100.0
+# Intervals are treated as independent, which overstates the stiffness of all but smooth moves, so
+# it is divided by the first number. For the same reason, slowing a direction by more than the
+# second leaves its other moves too soft to converge.
+_CAUTIOUS = 100.0, 100.0
+# This puts spare neurons to use sooner. Without such neurons it finds worse minima.
+_BOLD = 8.0, 1e5
 
 
 class Preconditioner(eqx.Module):
@@ -54,7 +55,10 @@ def kronecker_preconditioner(
     passes: Passes, key: PRNGKeyArray, bold: bool = False
 ) -> Preconditioner:
     problem, mesh = passes.problem, passes.path.mesh
-    momenta, _ = passes.backward(random_output_direction(problem, passes.final, key))
+    last = random_output_direction(problem, passes.final, key)
+    momenta, _ = passes.backward(last)
+    if isinstance(passes.scheme, Euler):  # a layer's weights meet the B that leaves it
+        momenta = jnp.concatenate([momenta[1:], last[None]])
 
     def factors(i: Array) -> tuple[Array, Array, Array]:
         inputs = features(passes.states[i], problem.activation, problem.bias)
@@ -65,7 +69,7 @@ def kronecker_preconditioner(
         return vectors[0, : problem.width], vectors[1], jnp.outer(*jnp.maximum(values, 0))
 
     left, right, stiffness = mesh.map(factors)
-    damping = _BOLD_DAMPING if bold else _DAMPING
+    damping, stiffest = _BOLD if bold else _CAUTIOUS
     scale = problem.depth * mesh.lengths / (problem.weight_decay * damping)
-    gains = 1 / (1 + jnp.minimum(per_interval(scale) * stiffness[:, None], _STIFFEST))
+    gains = 1 / (1 + jnp.minimum(per_interval(scale) * stiffness[:, None], stiffest))
     return Preconditioner(left[:, None], right[:, None], gains)

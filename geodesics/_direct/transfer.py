@@ -8,7 +8,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from bvpax import Mesh
-from bvpax.control import replace, select
+from bvpax.control import replace, when
 from geodesics._direct.discrete import Nodes, Passes, Path
 from geodesics._direct.moves import deepened
 from geodesics._direct.schemes import Euler, Scheme, State
@@ -50,16 +50,21 @@ def relayered(passes: Passes, steps: Steps, depth: Array) -> Path:
     old, nodes = passes.problem, passes.nodes
     finite = isinstance(passes.scheme, Euler)
     acted_on = nodes[:-1] if finite else (nodes[:-1] + nodes[1:]) / 2
-    path, problem = deepened(old, passes.path, acted_on, depth), replace(old, depth=depth)
-    same_layers = finite and path.mesh.capacity == steps.layers
-    mesh = steps.along(problem, path.mesh, nodes, _ADAPTATION_RATE if same_layers else 1)
-    moved = following(
-        problem, Euler(), path.onto(mesh, 0), on_polygon(path.mesh, nodes, mesh.nodes[1:])
-    )
+    problem = replace(old, depth=depth)
+    same_layers = finite and passes.path.mesh.capacity == steps.layers
+    rate = _ADAPTATION_RATE if same_layers else 1
+
+    def moved(path: Path) -> Path:
+        path = deepened(old, path, acted_on, depth)
+        mesh = steps.along(problem, path.mesh, nodes, rate)
+        waypoints = on_polygon(path.mesh, nodes, mesh.nodes[1:])
+        return following(problem, Euler(), path.onto(mesh, 0), waypoints)
+
     if not same_layers:
-        return moved
+        return moved(passes.path)
     slack = (
         jnp.log(_NEARLY_RIGHT) if steps.adaptive else 100 * steps.layers * jnp.finfo(old.dtype).eps
     )
-    kept = jnp.max(jnp.abs(jnp.log(mesh.lengths / passes.path.mesh.lengths))) < slack
-    return select(kept & (depth == old.depth), passes.path, moved)
+    mesh = passes.path.mesh
+    changes = jnp.log(steps.along(problem, mesh, nodes, rate).lengths / mesh.lengths)
+    return when(~(jnp.max(jnp.abs(changes)) < slack) | (depth != old.depth), moved, passes.path)

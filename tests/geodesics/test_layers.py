@@ -181,7 +181,7 @@ def test_pruning_drops_the_direction_that_is_worth_least(finite):
 def test_keeping_the_rounded_kink_gives_a_more_stationary_path():
     problem = geo.Problem(*teacher(10, 2).single_precision()[:2], 8.0, 0.005)
     sharp, rounded = (
-        geo.solve(problem, method=geo.Layers(12, epochs=2000, restarts=0, sharpen=sharpen))
+        geo.solve(problem, method=geo.Layers(12, epochs=6000, restarts=0, sharpen=sharpen))
         for sharpen in (True, False)
     )
     assert rounded.certificate.smoothing > 3 * sharp.certificate.smoothing

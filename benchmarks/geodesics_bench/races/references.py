@@ -59,7 +59,7 @@ SIDES = {"SciPy": _scipy, "IPOPT": _ipopt, "solve, one start": _one_start, "solv
 
 
 def _best(settings: Settings, reference: float, repeats: int) -> tuple[str, Timing]:
-    compiling, deadline = None, time.monotonic() + 2 * peers.MOST_SECONDS
+    compiling, deadline = None, time.monotonic() + peers.MOST_SECONDS
     for name, build in settings:
         building, solver = timed(build)
         first, objective = timed(solver)
