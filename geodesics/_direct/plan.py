@@ -91,7 +91,6 @@ class Plan:
 
     @classmethod
     def choose(cls, problem: Problem, intervals: int | None, warm: bool = False) -> "Plan":
-        needed = intervals or _USUAL_CAPACITY
         if intervals is None:
             intervals = _USUAL_CAPACITY
             if not is_traced(problem.depth):
@@ -103,8 +102,6 @@ class Plan:
         if isinstance(problem.activation, ReLU) or problem.width > _WIDEST_POLISHED:
             return cls(coarse, None, warm)
         degree = 5 if problem.dtype == jnp.float64 else 3
-        # The polish will refine the mesh, so exploring needs no spare room.
-        coarse = dataclasses.replace(coarse, capacity=min(max(needed, 32), intervals))
         return cls(coarse, Level(Gauss(degree), intervals, matrix_size), warm)
 
     @property

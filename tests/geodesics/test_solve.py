@@ -182,6 +182,7 @@ def test_ctrl_c_keeps_a_network_of_the_problems_depth(
     rounds, softplus_problem, scipy_check, monkeypatch
 ):
     calls = itertools.count()
+    monkeypatch.setattr(_host, "_ROUND_SECONDS", 0.01)  # so that a small solve has many
     monkeypatch.setattr(
         _host.Display,
         "show",
