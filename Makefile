@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 DEVELOPED := .venv/developed
 
-.PHONY: demo test test-slow lint bench
+.PHONY: demo test test-slow lint bench bench-gpu
 
 demo: $(INSTALLED)
 	$(BIN)/geodesics demo
@@ -23,6 +23,17 @@ bench: $(DEVELOPED)
 	for name in $$($(BIN)/geodesics-bench list | cut -d ' ' -f 1); do \
 		$(BIN)/geodesics-bench run $$name --out results || exit; \
 	done
+
+# Stops at once if JAX finds no GPU.
+bench-gpu: export JAX_PLATFORMS := cuda,cpu
+bench-gpu: export XLA_PYTHON_CLIENT_PREALLOCATE := false
+bench-gpu: $(DEVELOPED)
+	$(BIN)/pip install --quiet --editable '.[cuda,torch]'
+	$(BIN)/python -c 'import jax; print(jax.devices("gpu"))'
+	for name in linear softplus race-adam wide wide-batch; do \
+		$(BIN)/geodesics-bench run $$name --out results/gpu || exit; \
+	done
+	$(BIN)/pytest
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv

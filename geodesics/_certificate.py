@@ -172,10 +172,12 @@ def verify(
             number, (width, accuracy) = setting
             # Of true ReLU's rough run, only J is used.
             given = smoothed(chunk.activation, width), accuracy, number == 2
-            return _measure(chunk, weights, *given)[::-1]
+            measured, trajectory = _measure(chunk, weights, *given)
+            return trajectory, measured
 
         blank = Verified.blank(chunk, len(weights.lengths)).trajectory
-        return lax.scan(run, blank, (jnp.arange(len(runs)), stacked))[::-1]
+        trajectory, measured = lax.scan(run, blank, (jnp.arange(len(runs)), stacked))
+        return measured, trajectory
 
     measured, trajectory = in_chunks(all_runs, problem)
 

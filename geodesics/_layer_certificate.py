@@ -1,5 +1,7 @@
 """The certificate of a finite network, which is its own problem: its steps are fixed and exact."""
 
+from functools import partial
+
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
@@ -31,8 +33,8 @@ def layer_trajectory(problem: Problem, weights: WeightPath) -> Trajectory:
 
 def layer_moments(problem: Problem, trajectory: Trajectory) -> dynamics.Moments:
     """A layer pairs the A that enters it with the B that leaves it."""
-    pairs = trajectory.states, trajectory.momenta
-    return lax.map(lambda pair: dynamics.Moments.of(*pair, problem.activation, problem.bias), pairs)
+    of = partial(dynamics.Moments.of, activation=problem.activation, bias=problem.bias)
+    return lax.map(lambda pair: of(*pair), (trajectory.states, trajectory.momenta))
 
 
 def mean_hamiltonian(

@@ -34,7 +34,7 @@ def in_jax(problem: "Problem", start: Matrices, steps: int) -> Trainer:
         return (1 - h) * A + h * (V @ jax.nn.relu(A) + b), None
 
     def objective(weights: tuple[Array, Array]) -> Array:
-        error = jax.lax.scan(layer, X, weights)[0][: len(Y)] - Y
+        error = jax.lax.scan(layer, jnp.asarray(X), weights)[0][: len(Y)] - Y
         return jnp.sum(error**2) / Y.shape[1] + decay * sum(jnp.sum(x**2) for x in weights)
 
     @jax.jit

@@ -46,7 +46,7 @@ def jacobians(number: int) -> Callable[[float], dict[str, Callable]]:
 
 
 def _with_scipy(number: int, eps: float, tol: float) -> Any:
-    return runs.with_scipy(number, eps, tol, **jacobians(number)(eps))
+    return runs.with_scipy(number, eps, tol, None, **jacobians(number)(eps))
 
 
 def _with_bvpax(number: int, eps: float, tol: float) -> bvpax.Solution:

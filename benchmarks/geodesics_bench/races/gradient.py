@@ -21,7 +21,7 @@ _SCHEMES = {"layers": (Euler(), 1, 1), "continuous": (RungeKutta4(), 7, 4)}
 
 
 @partial(jax.jit, static_argnums=(3, 4))
-def _products(V: Array, A: Array, saved: Array, forward: int, backward: int) -> tuple[Array, Array]:
+def _products(V: Array, A: Array, saved: Array, forward: int, backward: int) -> tuple:
     def there(A: Array, V: Array) -> tuple[Array, None]:
         for _ in range(forward):
             A = V @ A

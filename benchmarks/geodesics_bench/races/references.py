@@ -89,9 +89,9 @@ def run(width: int, samples: int, depth: int, repeats: int = 3) -> list[Row]:
 def largest(side: str, sizes: tuple[tuple[int, int], ...] = SIZES) -> list[Row]:
     """At D = 4, with building or compiling included, and the settings that serve at (4, 8)."""
     solvers = {
-        "SciPy": lambda *size: peers.with_scipy(*size, 4, 12, 1e-3),
-        "IPOPT": lambda *size: peers.Transcription(*size, 6, 4).solve(4, 0),
-        "solve": lambda *size: _solve(*size, 4, method=geo.Direct(restarts=0), max_seconds=55),
+        "SciPy": lambda w, n: peers.with_scipy(w, n, 4, 12, 1e-3),
+        "IPOPT": lambda w, n: peers.Transcription(w, n, 6, 4).solve(4, 0),
+        "solve": lambda w, n: _solve(w, n, 4, method=geo.Direct(restarts=0), max_seconds=55),
     }
     rows = []
     for width, samples in sizes:
