@@ -2,6 +2,7 @@
 
 import contextlib
 import enum
+import gc
 import io
 import sys
 from collections.abc import Iterator
@@ -80,6 +81,7 @@ def _keep_compiled_programs() -> None:
 @contextlib.contextmanager
 def _command() -> Iterator[None]:
     """Allow float64, and turn what a user can put right into a message and an exit code."""
+    gc.set_threshold(100_000)  # importing and tracing make millions of objects that all stay
     import jax
 
     from geodesics._outcome import SolveError

@@ -3,14 +3,15 @@
 from pathlib import Path
 
 import numpy as np
+import typer
 
 from geodesics._activations import Softplus
 from geodesics._cli.output import figure_kind, print_result
-from geodesics._figures.overview import plot_overview
-from geodesics._figures.style import image_of
 from geodesics._files import write_atomically
+from geodesics._geodesic import Geodesic
 from geodesics._problem import Problem
 from geodesics._solve import solve
+from geodesics._summary import format_rows
 
 
 def demo_problem(dtype: str) -> Problem:
@@ -23,5 +24,17 @@ def demo_problem(dtype: str) -> Problem:
 def demo(out: Path, dtype: str, as_json: bool, progress: bool) -> None:
     kind = figure_kind(out)
     geodesic = solve(demo_problem(dtype), progress=progress)
+    if as_json:
+        _draw(geodesic, out, kind)
+        print_result(geodesic, as_json, {"figure": str(out)}, {})
+        return
+    typer.echo(geodesic)  # the answer need not wait for the figure
+    _draw(geodesic, out, kind)
+    typer.echo(format_rows({"figure": str(out)}))
+
+
+def _draw(geodesic: Geodesic, out: Path, kind: str) -> None:
+    from geodesics._figures.overview import plot_overview
+    from geodesics._figures.style import image_of
+
     write_atomically(out, image_of(plot_overview(geodesic), kind))
-    print_result(geodesic, as_json, {"figure": str(out)}, {"figure": str(out)})

@@ -22,7 +22,7 @@ _ENLARGEMENT = 32
 
 def _floats(start: Start, method: Method) -> int:
     """For each interval."""
-    return method.floats(start.example()[0].size)
+    return method.floats(start.size)
 
 
 class Settings(eqx.Module):

@@ -65,6 +65,17 @@ class Start(NamedTuple):
         y = jax.tree.map(lambda leaf: jnp.asarray(leaf, self.ts.dtype), _array(y))
         return ravel_pytree((y, self.unknowns))
 
+    @property
+    def size(self) -> int:
+        """Of the flat vector."""
+        if isinstance(self.guess, Solution) or callable(self.guess):
+            return self.example()[0].size
+        # From the shapes alone, since array operations would take as long as a small solve.
+        rows, unknowns = (
+            sum(leaf.size for leaf in jax.tree.leaves(tree)) for tree in (self.guess, self.unknowns)
+        )
+        return rows // len(self.ts) + unknowns
+
     def example(self) -> tuple[Vector, Unravel]:
         """The flat vector at the first end, and the function that gives it back its structure."""
         if isinstance(self.guess, Solution):

@@ -13,9 +13,12 @@ _Arguments = ParamSpec("_Arguments")
 _State = TypeVar("_State")
 
 # A solver is hundreds of small fusions, which this release's older CPU emitters compile in little
-# over half the time. Only an outermost `jit` takes options.
+# over half the time. Its YNNPACK is slow on arrays with short axes. Only an outermost `jit` takes
+# options.
 _COMPILER_OPTIONS = (
-    {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else None
+    {"xla_cpu_use_fusion_emitters": False, "xla_cpu_experimental_ynn_fusion_type": ""}
+    if jax.__version_info__ < (0, 11)
+    else None
 )
 
 
