@@ -11,7 +11,7 @@ from geodesics_bench.races.timing import spread
 
 
 def _demo(folder: str) -> tuple[float, float]:
-    """Seconds to the answer, and to the figure. The command itself sets up its cache in `folder`."""
+    """Seconds to the answer, and to the figure. The command sets up its cache in `folder`."""
     kept = {name: value for name, value in os.environ.items() if "COMPILATION_CACHE" not in name}
     environment = kept | {"XDG_CACHE_HOME": folder, "MPLCONFIGDIR": _matplotlib_cache()}
     command = [sys.executable, "-m", "geodesics", "demo", "--out", f"{folder}/demo.png"]
