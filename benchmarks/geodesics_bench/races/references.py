@@ -8,6 +8,8 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 
+import jax
+
 import geodesics as geo
 from geodesics_bench.harness import Row
 from geodesics_bench.problems import SOFTPLUS_REFERENCES, tanh_task
@@ -28,6 +30,7 @@ def _solve(width: int, samples: int, depth: float, **options: object) -> float:
 
 
 def _defaults(*case: int) -> Settings:
+    jax.clear_caches()  # so that it compiles for itself
     yield "defaults", lambda: partial(_solve, *case)
 
 
