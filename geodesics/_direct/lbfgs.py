@@ -76,10 +76,8 @@ class Memory(eqx.Module):
         newest = self.changes[order[-1]].reshape(gradient.shape)
         scale = jnp.where(usable[-1], curvature[-1] / precondition.squared_norm(newest), 1)
         alpha = solve_triangular(upper, usable * (self.steps @ gradient.ravel())[order])
-        r = (
-            scale
-            * precondition(gradient - (alpha[slots] @ self.changes).reshape(gradient.shape)).ravel()
-        )
+        remainder = gradient - (alpha[slots] @ self.changes).reshape(gradient.shape)
+        r = scale * precondition(remainder).ravel()
         right = usable * (curvature * alpha - (self.changes @ r)[order])
         beta = solve_triangular(upper, right, trans="T")
         return (r + beta[slots] @ self.steps).reshape(gradient.shape)
