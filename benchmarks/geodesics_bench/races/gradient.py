@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -10,18 +11,19 @@ from jaxtyping import Array
 from bvpax import Mesh
 from geodesics._direct.attempts import final_setting
 from geodesics._direct.discrete import Path, evaluate
-from geodesics._direct.schemes import Euler, RungeKutta4
+from geodesics._direct.schemes import Euler, RungeKutta4, Scheme
+from geodesics._problem import Problem
 from geodesics_bench.harness import Row
 from geodesics_bench.races import standard
 from geodesics_bench.races.timing import race
 
+_CALLS = 10
 # For each interval, how often W σ(A) is formed, and how often Vᵀ B and B σ(A)ᵀ are.
 # RK4 repeats three stages on its way back.
 _SCHEMES = {"layers": (Euler(), 1, 1), "continuous": (RungeKutta4(), 7, 4)}
 
 
-@partial(jax.jit, static_argnums=(3, 4))
-def _products(V: Array, A: Array, saved: Array, forward: int, backward: int) -> tuple:
+def _products(A: Array, saved: Array, forward: int, backward: int, V: Array) -> Array:
     def there(A: Array, V: Array) -> tuple[Array, None]:
         for _ in range(forward):
             A = V @ A
@@ -35,24 +37,38 @@ def _products(V: Array, A: Array, saved: Array, forward: int, backward: int) -> 
         return B, pulls
 
     with jax.default_matmul_precision("highest"):
-        return lax.scan(back, lax.scan(there, A, V)[0], (V, saved), reverse=True)
+        B, pulls = lax.scan(back, lax.scan(there, A, V)[0], (V, saved), reverse=True)
+    return sum(pulls) + B[0, 0]
 
 
-def run(width: int = 100, repeats: int = 100) -> list[Row]:
+def _gradient(problem: Problem, scheme: Scheme, mesh: Mesh, variables: Array) -> Array:
+    point = evaluate(problem, scheme, Path(mesh, variables))
+    return point.gradient + point.value
+
+
+@eqx.filter_jit
+def _repeated(function: eqx.Partial, x: Array) -> Array:
+    """In a loop, as in a solve, where no call has to allocate its arrays."""
+    return lax.fori_loop(0, _CALLS, lambda _, x: x - 1e-30 * function(x), x)
+
+
+def run(width: int = 100, repeats: int = 25) -> list[Row]:
     problem, start = standard.task(width)
     problem = final_setting(problem).apply(problem)
     mesh, A = Mesh.uniform(len(start), len(start), problem.dtype), problem.initial_state()
-    operands = jnp.asarray(start[..., :-1]), A, jnp.ones((len(start), *A.shape), A.dtype)
+    V, saved = jnp.asarray(start[..., :-1]), jnp.ones((len(start), *A.shape), A.dtype)
     rows = []
     for name, (scheme, *counts) in _SCHEMES.items():
         path = Path.from_coefficients(mesh, jnp.asarray(start[:, None]))
         path = path.resized(mesh.capacity, scheme.degree)
         rivals = {
-            "gradient": partial(jax.jit(evaluate), problem, scheme, path),
-            "products": partial(_products, *operands, *counts),
+            "gradient": partial(
+                _repeated, eqx.Partial(_gradient, problem, scheme, mesh), path.variables
+            ),
+            "products": partial(_repeated, eqx.Partial(_products, A, saved, *counts), V),
         }
         timings = race(rivals, repeats)
         for side, timing in timings.items():
             share = {"share of the products' rate": timings["products"].median / timing.median}
-            rows.append({"network": name, "side": side} | timing.row() | share)
+            rows.append({"network": name, "side": side, "calls": _CALLS} | timing.row() | share)
     return rows
