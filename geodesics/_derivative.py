@@ -92,7 +92,7 @@ def _stationary(problem: Problem, geodesic: Geodesic) -> Geodesic:
     passes = passes_along(problem, smoothing, path, True)
     final_momentum = problem.final_momentum(passes.final)
     left, _ = passes.backward(final_momentum)
-    right = jnp.roll(left, -1, axis=0).at[mesh.count - 1].set(final_momentum)
+    right = passes.at_right_ends(left, final_momentum)
     terms = fixed.weights.coefficients.shape[1]
     weights = replace(
         fixed.weights, coefficients=path.weights(problem.depth).coefficients[:, :terms]

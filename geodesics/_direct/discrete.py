@@ -145,6 +145,10 @@ class Passes(eqx.Module):
         _, (momenta, pull) = mesh.scan(cross, final, reverse=True, reversible=self.reversible)
         return momenta, Path.from_coefficients(mesh, pull).variables
 
+    def at_right_ends(self, left: Nodes, final: State) -> Nodes:
+        """B at each interval's right end, from what `backward(final)` gave for the left ones."""
+        return jnp.roll(left, -1, axis=0).at[self.path.mesh.count - 1].set(final)
+
     def gradient(self) -> Variables:
         return self.path.variables - self.backward(self.problem.final_momentum(self.final))[1]
 

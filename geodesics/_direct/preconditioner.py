@@ -58,7 +58,7 @@ def kronecker_preconditioner(
     last = random_output_direction(problem, passes.final, key)
     momenta, _ = passes.backward(last)
     if isinstance(passes.scheme, Euler):  # a layer's weights meet the B that leaves it
-        momenta = jnp.concatenate([momenta[1:], last[None]])
+        momenta = passes.at_right_ends(momenta, last)
 
     def factors(i: Array) -> tuple[Array, Array, Array]:
         inputs = features(passes.states[i], problem.activation, problem.bias)
