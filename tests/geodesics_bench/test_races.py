@@ -38,7 +38,7 @@ def test_scipys_jacobians_of_the_test_set_are_right(number):
 def test_both_general_solvers_reach_a_reference():
     reference = pytest.approx(SOFTPLUS_REFERENCES[2, 4, 4][0], rel=1e-6)
     assert general_solvers.with_scipy(2, 4, 4, 12, 1e-4) == reference
-    assert general_solvers.Transcription(2, 4, 12, 4).solve(4, 0) == reference
+    assert general_solvers.Transcription(2, 4, 12, 4).solve(4) == reference
 
 
 @pytest.mark.parametrize("trainer", [adam.in_jax, adam.in_torch])

@@ -18,7 +18,7 @@ import bvpax
 from geodesics_bench import bvp_runs as runs
 from geodesics_bench.bvp_problems import PROBLEMS
 from geodesics_bench.harness import Findings, Row
-from geodesics_bench.races.timing import race
+from geodesics_bench.races.timing import race, timed
 
 ERRORS = 1e-6, 1e-8
 _TOLERANCES = 10 ** -np.arange(1, 10.1, 0.5)
@@ -69,7 +69,7 @@ def _loosest(
 
 def single(number: int) -> list[Row]:
     problem, sides, rows = PROBLEMS[number], {"bvpax": _with_bvpax, "SciPy": _with_scipy}, []
-    first = race({"bvpax": partial(_with_bvpax, number, problem.easy, runs.TOL)}, 1)["bvpax"].first
+    first, _ = timed(partial(_with_bvpax, number, problem.easy, runs.TOL))
     for eps in (problem.easy, problem.hard):
         if not (_with_scipy(number, eps, 1e-3).success and _with_bvpax(number, eps, 1e-3).success):
             continue

@@ -1,6 +1,7 @@
 """The softplus references by general solvers: SciPy's `solve_bvp`, and IPOPT through CasADi.
 
-Samples are columns. Both start from W = D·I, and can approach the depth by continuation.
+Samples are columns. Both start with A on the line from X to Y. SciPy has B = 0, and can approach
+the problem by continuation. IPOPT has W = D·I.
 """
 
 import contextlib
@@ -176,11 +177,6 @@ class Transcription:
         self.solver = casadi.nlpsol("geodesic", "ipopt", problem, options)
         self.guess = np.concatenate(guess)
 
-    def solve(self, depth: float, stages: int) -> float:
-        x, objective = self.guess, np.nan
-        for setting in _stages(depth, stages):
-            found = self.solver(x0=x, p=setting, lbg=0, ubg=0)
-            if not self.solver.stats()["success"]:
-                return np.nan
-            x, objective = found["x"], float(found["f"])
-        return objective
+    def solve(self, depth: float) -> float:
+        found = self.solver(x0=self.guess, p=(depth, WEIGHT_DECAY), lbg=0, ubg=0)
+        return float(found["f"]) if self.solver.stats()["success"] else np.nan

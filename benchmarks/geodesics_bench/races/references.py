@@ -4,6 +4,7 @@ A side's settings are tried from the cheapest up, and the first that reaches the
 """
 
 import math
+import statistics
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -51,11 +52,11 @@ def _scipy(*case: int) -> Settings:
 
 
 def _ipopt(width: int, samples: int, depth: int) -> Settings:
-    def build(intervals: int, degree: int, stages: int) -> Callable[[], float]:
-        return partial(peers.Transcription(width, samples, intervals, degree).solve, depth, stages)
+    def build(intervals: int, degree: int) -> Callable[[], float]:
+        return partial(peers.Transcription(width, samples, intervals, degree).solve, depth)
 
     for mesh in ((2, 5), (3, 4), (4, 4), (6, 4), (8, 4), (10, 4), (12, 4), (16, 4)):
-        yield "{} intervals of degree {}".format(*mesh), partial(build, *mesh, 0)
+        yield "{} intervals of degree {}".format(*mesh), partial(build, *mesh)
 
 
 SIDES = {"SciPy": _scipy, "IPOPT": _ipopt, "solve, one start": _one_start, "solve": _defaults}
@@ -67,10 +68,10 @@ def _best(settings: Settings, reference: float, repeats: int) -> tuple[str, Timi
         building, solver = timed(build)
         first, objective = timed(solver)
         if compiling is None:  # later settings of ours reuse the first one's programs
-            compiling = max(first - timed(solver)[0], 0) if first < 30 else 0
+            compiling = max(first - timed(solver)[0], 0)
         if abs(objective / reference - 1) <= ERROR:
             runs = [timed(solver)[0] for _ in range(repeats)]
-            return name, Timing(building + compiling + sorted(runs)[repeats // 2], runs, objective)
+            return name, Timing(building + compiling + statistics.median(runs), runs, objective)
         if time.monotonic() > deadline:
             break
     return "none reaches it", Timing(math.nan, [math.nan], math.nan)
@@ -93,7 +94,7 @@ def largest(side: str, sizes: tuple[tuple[int, int], ...] = SIZES) -> list[Row]:
     """At D = 4, with building or compiling included, and the settings that serve at (4, 8)."""
     solvers = {
         "SciPy": lambda w, n: peers.with_scipy(w, n, 4, 12, 1e-3),
-        "IPOPT": lambda w, n: peers.Transcription(w, n, 6, 4).solve(4, 0),
+        "IPOPT": lambda w, n: peers.Transcription(w, n, 6, 4).solve(4),
         "solve": lambda w, n: _solve(w, n, 4, method=geo.Direct(restarts=0), max_seconds=55),
     }
     rows = []
