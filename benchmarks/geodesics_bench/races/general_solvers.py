@@ -1,7 +1,7 @@
 """The softplus references by general solvers: SciPy's `solve_bvp`, and IPOPT through CasADi.
 
-Samples are columns. Both start with A on the line from X to Y. SciPy has B = 0, and can approach
-the problem by continuation. IPOPT has W = D·I.
+Samples are columns. Both start with A on the line from X to Y, SciPy with B = 0 and IPOPT with
+W = D·I. Both can approach the problem by continuation.
 """
 
 import contextlib
@@ -177,6 +177,10 @@ class Transcription:
         self.solver = casadi.nlpsol("geodesic", "ipopt", problem, options)
         self.guess = np.concatenate(guess)
 
-    def solve(self, depth: float) -> float:
-        found = self.solver(x0=self.guess, p=(depth, WEIGHT_DECAY), lbg=0, ubg=0)
+    def solve(self, depth: float, stages: int = 0) -> float:
+        """J, or NaN on failure. The depth grows to its own over `stages` stages after the first."""
+        found = {"x": self.guess, "lam_g": 0, "f": np.nan}
+        for each in np.geomspace(depth, depth / 2**stages, stages + 1)[::-1]:
+            start = {"x0": found["x"], "lam_g0": found["lam_g"]}
+            found = self.solver(**start, p=(each, WEIGHT_DECAY), lbg=0, ubg=0)
         return float(found["f"]) if self.solver.stats()["success"] else np.nan
