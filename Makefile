@@ -30,7 +30,7 @@ bench-gpu: export XLA_PYTHON_CLIENT_PREALLOCATE := false
 bench-gpu: $(DEVELOPED)
 	$(BIN)/pip install --quiet --editable '.[cuda,torch]'
 	$(BIN)/python -c 'import jax; print(jax.devices("gpu"))'
-	for name in linear softplus race-adam wide wide-batch; do \
+	for name in linear softplus race-adam race-sweep wide wide-batch; do \
 		$(BIN)/geodesics-bench run $$name --out results/gpu || exit; \
 	done
 	$(BIN)/pytest

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from geodesics._energies import cost_of_identity as cost_of_identity
     from geodesics._figures.along import plot_energies as plot_energies
     from geodesics._figures.along import plot_spectra as plot_spectra
+    from geodesics._figures.collapse import plot_collapse as plot_collapse
     from geodesics._figures.overview import plot_overview as plot_overview
     from geodesics._figures.paths import plot_convergence as plot_convergence
     from geodesics._figures.paths import plot_paths as plot_paths
@@ -35,8 +36,14 @@ if TYPE_CHECKING:
     from geodesics._rank.estimate import estimate_rank as estimate_rank
     from geodesics._rank.result import RankEstimate as RankEstimate
     from geodesics._report import write_report as write_report
+    from geodesics._sharding import gather as gather
+    from geodesics._sharding import shard as shard
     from geodesics._solve import solve as solve
     from geodesics._storage import load as load
+    from geodesics._sweep.dataset import geodesic_at as geodesic_at
+    from geodesics._sweep.dataset import load_sweep as load_sweep
+    from geodesics._sweep.dataset import save_sweep as save_sweep
+    from geodesics._sweep.run import sweep as sweep
     from geodesics._weights import WeightPath as WeightPath
 
 __version__ = "0.1.0"
@@ -65,9 +72,13 @@ _MODULES = {
     "diagnose": "_diagnostics",
     "estimate_rank": "_rank.estimate",
     "flow": "_flow",
+    "gather": "_sharding",
+    "geodesic_at": "_sweep.dataset",
     "load": "_storage",
+    "load_sweep": "_sweep.dataset",
     "minima": "_minima",
     "panels": "_figures.style",
+    "plot_collapse": "_figures.collapse",
     "plot_convergence": "_figures.paths",
     "plot_energies": "_figures.along",
     "plot_overview": "_figures.overview",
@@ -75,7 +86,10 @@ _MODULES = {
     "plot_rank": "_figures.rank",
     "plot_spectra": "_figures.along",
     "prune": "_directions",
+    "save_sweep": "_sweep.dataset",
+    "shard": "_sharding",
     "solve": "_solve",
+    "sweep": "_sweep.run",
     "write_report": "_report",
 }
 __all__ = list(_MODULES)  # pyright: ignore[reportUnsupportedDunderAll]

@@ -6,6 +6,8 @@ from collections.abc import Callable
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float
 
 Activation = Callable[[Array], Array]
@@ -108,6 +110,13 @@ def describe(activation: Activation) -> str:
     if isinstance(activation, Entrywise):
         activation = activation.function
     return getattr(activation, "__name__", type(activation).__name__.lower())
+
+
+def probed(activation: Activation, dtype: DTypeLike) -> tuple[Array, Array]:
+    """Arguments of many sizes, and the values there, by which to know a function again."""
+    sizes = np.geomspace(1e-3, 1e3, 61)
+    points = jnp.asarray(np.concatenate([-sizes[::-1], [0], sizes]), dtype)
+    return points, activation(points[None])[0]
 
 
 def smoothed(activation: Activation, width: ArrayLike) -> Activation:

@@ -55,6 +55,8 @@ class BoundaryMethod(eqx.Module):
                 f"{name}() needs a smooth activation: with ReLU, optimal paths slide along the "
                 "kink, where the Hamiltonian has no derivative. Use Direct(), or a Softplus."
             )
+        if problem.shards:
+            raise ValueError(f"{name}() is for small problems, and cannot shard. Use Direct().")
         if size > _LARGEST:
             raise ValueError(
                 f"{name}() takes width × samples up to {_LARGEST}, since its cost grows with "

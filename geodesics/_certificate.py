@@ -13,7 +13,7 @@ from bvpax import Mesh, lobatto_rule
 from geodesics._activations import Activation, ReLU, smoothed
 from geodesics._chunks import gathered
 from geodesics._dynamics import Moments
-from geodesics._integrate import Accuracy, Interval, State
+from geodesics._integrate import Accuracy, Interval, State, through_intervals
 from geodesics._problem import Problem
 from geodesics._weights import WeightPath, evaluate_polynomial
 
@@ -123,14 +123,13 @@ def _measure(
 ) -> tuple[_Measurements, Trajectory]:
     mesh, (points, _) = weights.mesh, sample_points(weights)
 
-    def interval(i: Array) -> Interval:
-        return Interval.of(weights, i, problem.depth, activation, accuracy)
+    given = problem.depth, activation, accuracy
 
     def backward(i: Array, B: State) -> tuple[State, tuple[State, Moments]]:
-        As, Bs = interval(i).sample(states[i], B, points)
+        As, Bs = Interval.of(weights, i, *given).sample(states[i], B, points)
         return Bs[0], (B, Moments.of(As, Bs, activation, problem.bias))
 
-    final, states = mesh.scan(lambda i, A: (interval(i).forward(A), A), problem.initial_state())
+    final, states = through_intervals(problem.initial_state(), weights, *given)
     way_back = Mesh(mesh.nodes, jnp.where(only_objective, 0, mesh.count))
     _, (momenta, moments) = way_back.scan(backward, problem.final_momentum(final), reverse=True)
     objective = problem.objective(final, weights.squared_norm())

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -155,5 +154,4 @@ def reason_for(problem: Problem, verified: Verified, otherwise: ArrayLike) -> Ar
 
 def _judged(problem: Problem, weights: WeightPath, verified: Verified) -> Geodesic:
     reason = reason_for(problem, verified, Reason.NOT_STATIONARY)
-    history = jax.tree.map(lambda column: column[:0], History.empty(problem.dtype))
-    return assemble(problem, weights, verified, reason, history)
+    return assemble(problem, weights, verified, reason, History.empty(problem.dtype, 0))

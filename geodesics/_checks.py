@@ -194,10 +194,13 @@ def entrywise(activation: Activation, dtype: DTypeLike) -> None:
         )
 
 
-def fits_in_memory(needed: int, data: Array) -> None:
-    """Refuse a solve that would exhaust the memory of the device that holds the data."""
-    stats = next(iter(data.devices())).memory_stats() or {}
-    available = stats.get("bytes_limit") or psutil.virtual_memory().total
+def device_memory(device: Any) -> int:
+    return (device.memory_stats() or {}).get("bytes_limit") or psutil.virtual_memory().total
+
+
+def fits_in_memory(needed: int, devices: list) -> None:
+    """Refuse a solve that needs more on each device than it has. A processor's share one memory."""
+    available = device_memory(devices[0]) / (len(devices) if devices[0].platform == "cpu" else 1)
     if needed > available:
         raise MemoryError(
             f"This solve needs about {needed / 1e9:,.0f} GB, and the device has "

@@ -1,7 +1,7 @@
 """Work on a few samples at a time, so that the arrays stay in the cache and memory stays small.
 
 Samples meet only in W. So J, its gradient and B σ(A)ᵀ are weighted means over chunks of samples,
-each of which is a problem of its own.
+each of which is a problem of its own. So is each device's part of a sharded problem.
 """
 
 import math
@@ -11,10 +11,12 @@ from typing import TypeVar
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.sharding import PartitionSpec
 from jaxtyping import Array, ArrayLike
 
 from bvpax.control import replace
 from geodesics._problem import Problem
+from geodesics._shards import AXIS, Shards
 
 _Mean = TypeVar("_Mean")
 _Each = TypeVar("_Each")
@@ -25,9 +27,14 @@ _FEWEST_SAMPLES = 512
 _SURVEY_SAMPLES, _SURVEY_PER_NEURON = 4096, 16
 
 
+def per_device(problem: Problem, samples: int) -> int:
+    return math.ceil(samples / problem.shards.count) if problem.shards else samples
+
+
 def chunk_size(problem: Problem) -> int:
     entries = _PROCESSOR_ENTRIES if jax.default_backend() == "cpu" else _ACCELERATOR_ENTRIES
-    samples, ideal = len(problem.inputs), max(entries / problem.width, _FEWEST_SAMPLES)
+    samples = per_device(problem, problem.samples)
+    ideal = max(entries / problem.width, _FEWEST_SAMPLES)
     return math.ceil(samples / max(round(samples / ideal), 1))
 
 
@@ -37,7 +44,9 @@ def gathered(
     """Call `function` with each chunk and its share of the weight. Average its first result, and
     join its second along the last axis, which runs over the samples.
     """
-    samples, size = len(problem.inputs), chunk_size(problem)
+    if problem.shards:
+        return _gathered_over_devices(function, problem)
+    samples, size = problem.samples, chunk_size(problem)
     if size == samples:
         return function(problem, 1.0)
     count, last, shares = math.ceil(samples / size), samples - size, problem.shares
@@ -51,9 +60,7 @@ def gathered(
         )
         # The last chunk reaches back to be as large as the others, and they leave that part to it.
         weights *= (index == count - 1) | (start + jnp.arange(size) < last)
-        share = jnp.sum(weights)
-        weights = jnp.where(share > 0, weights, 1)
-        chunk = replace(problem, inputs=inputs, targets=targets, sample_weights=weights)
+        chunk, share = _part(problem, inputs, targets, weights)
         mean, each = function(chunk, share)
         return jax.tree.map(lambda value: share * value, mean), each
 
@@ -72,26 +79,63 @@ def gathered(
     return lax.fori_loop(jnp.int32(0), jnp.int32(count), add, nothing)
 
 
+def _part(problem: Problem, inputs: Array, targets: Array, shares: Array) -> tuple[Problem, Array]:
+    """Some of the samples as a problem, and their share of the weight, which may be none."""
+    share = jnp.sum(shares)
+    return problem.with_samples(inputs, targets, jnp.where(share > 0, shares, 1)), share
+
+
+def _on_each_device(
+    function: Callable[[Problem, Array], tuple[_Mean, _Each]], problem: Problem
+) -> tuple[_Mean, _Each]:
+    """The first result is to be the same on all devices, and the second has samples in rows."""
+    assert problem.shards
+    rest = replace(problem, inputs=None, targets=None, sample_weights=None)
+    return jax.shard_map(
+        lambda rest, rows: function(*_part(rest, *rows)),
+        mesh=problem.shards.mesh,
+        in_specs=(PartitionSpec(), PartitionSpec(AXIS)),
+        out_specs=(PartitionSpec(), PartitionSpec(AXIS)),
+        check_vma=False,  # diffrax's loops do not declare what varies between devices
+    )(rest, (problem.inputs, problem.targets, problem.shares))
+
+
+def _gathered_over_devices(
+    function: Callable[[Problem, ArrayLike], tuple[_Mean, _Each]], problem: Problem
+) -> tuple[_Mean, _Each]:
+    """Each device works alone, with its own steps, up to one sum at the end."""
+
+    def on_device(part: Problem, share: Array) -> tuple[_Mean, _Each]:
+        mean, each = gathered(lambda chunk, inner: function(chunk, share * inner), part)
+        mean = lax.psum(jax.tree.map(lambda value: share * value, mean), AXIS)
+        return mean, jax.tree.map(jnp.transpose, each)
+
+    mean, each = _on_each_device(on_device, problem)
+    return mean, jax.tree.map(jnp.transpose, each)
+
+
 def averaged(function: Callable[[Problem], _Mean], problem: Problem) -> _Mean:
     """`function(problem)`, for a function that is a weighted mean over the samples."""
     return gathered(lambda chunk, _: (function(chunk), None), problem)[0]
 
 
 def survey_size(problem: Problem) -> int:
-    return min(len(problem.inputs), max(_SURVEY_SAMPLES, _SURVEY_PER_NEURON * problem.width))
+    return min(problem.samples, max(_SURVEY_SAMPLES, _SURVEY_PER_NEURON * problem.width))
 
 
 def survey(problem: Problem) -> Problem:
     """Enough of the samples to estimate their covariances: one at random from each stratum."""
     size = survey_size(problem)
-    if size == len(problem.inputs):
+    if size == problem.samples:
         return problem
-    ends = jnp.cumsum(problem.shares)
-    draws = jnp.arange(size) + 1 - jax.random.uniform(jax.random.key(0), (size,), problem.dtype)
-    chosen = jnp.searchsorted(ends, ends[-1] * (draws / size))
-    return replace(
-        problem,
-        inputs=problem.inputs[chosen],
-        targets=problem.targets[chosen],
-        sample_weights=jnp.ones(size, problem.dtype),
-    )
+
+    def drawn(part: Problem, share: ArrayLike) -> tuple[None, tuple[Array, Array, Array]]:
+        count, ends = per_device(problem, size), jnp.cumsum(part.shares)
+        draws = jnp.arange(count) + 1 - jax.random.uniform(jax.random.key(0), (count,), part.dtype)
+        chosen = jnp.searchsorted(ends, ends[-1] * (draws / count))
+        return None, (part.inputs[chosen], part.targets[chosen], jnp.full(count, share, part.dtype))
+
+    if problem.shards:
+        _, rows = _on_each_device(drawn, problem)
+        return problem.with_samples(*rows, Shards(problem.shards.mesh, size))
+    return problem.with_samples(*drawn(problem, 1)[1])

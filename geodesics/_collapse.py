@@ -28,6 +28,13 @@ def price_of_direction(problem: Problem) -> Float[Array, ""]:
     return problem.weight_decay * problem.depth / 2
 
 
+def gain_of_direction(problem: Problem) -> Float[Array, ""]:
+    """About the most that one direction can take off the cost, to set against its price."""
+    if problem.loss == "mse":
+        return problem.principal_variances(problem.targets.T)[0]
+    return problem.constant_cost()
+
+
 def is_wasteful(problem: Problem, final: Float[Array, "w n"], live: Array) -> Bool[Array, ""]:
     """Whether the weakest of the `live` directions adds less variance than its price.
 

@@ -59,7 +59,8 @@ def _envelope(problem: Problem, geodesic: Geodesic, moves_activation: bool) -> A
     at_fixed_depth = replace(problem, depth=fixed.depth)
     value = (
         at_fixed_depth.objective(final, geodesic.weights.squared_norm())
-        - fixed.weight_decay * jnp.sum(geodesic.B(0.0).T * problem.initial_state())
+        - fixed.weight_decay
+        * jnp.sum(geodesic.B(0.0).T * problem.initial_state()[:, : fixed.samples])
         - fixed.weight_decay * geodesic.hamiltonian / fixed.depth * problem.depth
     )
     if moves_activation:

@@ -17,6 +17,7 @@ from geodesics._energies import GAMMA, Energies, Momenta, check_gamma, energies,
 from geodesics._geodesic import Geodesic
 from geodesics._layer_certificate import layer_trajectory
 from geodesics._progress import tracked
+from geodesics._sharding import gather
 from geodesics._weights import WeightPath, restricted
 
 _PARTS = 4  # of each mesh interval, for the default depths and the length
@@ -77,6 +78,7 @@ def diagnose(
     if geodesic._single().outcome.failed:
         raise ValueError(f"This solve failed, so it has no path. {geodesic.outcome.advice}")
     check_gamma(gamma)
+    geodesic = gather(geodesic)
     problem, mesh = geodesic.problem, geodesic.weights.mesh
     nodes = np.asarray(mesh.nodes)[: int(mesh.count) + 1]
     own = nodes[:-1]

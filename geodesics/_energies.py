@@ -98,6 +98,13 @@ def _root_counts(problem: Problem) -> Float[Array, " n"]:
     return jnp.sqrt(problem.shares * len(problem.inputs))
 
 
+def stable_cost_of_identity(problem: Problem, A: State) -> Scalar:
+    """That of `energies` alone, at the default γ."""
+    counts = _root_counts(problem)
+    features = counts * dynamics.features(A, problem.activation, problem.bias)
+    return Metric(features, GAMMA, True).inner(counts * A, counts * A)
+
+
 def energies(
     problem: Problem,
     A: State,

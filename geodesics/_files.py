@@ -1,9 +1,20 @@
-"""Write a file whole, or not at all."""
+"""Write a file whole or not at all, and keep two processes from writing in one place."""
 
+import contextlib
+import io
+import json
 import os
 import uuid
+import zipfile
+from collections.abc import Iterator
 from os import PathLike
 from pathlib import Path
+from typing import Any
+
+import filelock
+import numpy as np
+
+Header = dict[str, Any]
 
 
 def check_writable(path: str | PathLike[str]) -> Path:
@@ -18,14 +29,60 @@ def check_writable(path: str | PathLike[str]) -> Path:
     return target
 
 
-def write_atomically(path: str | PathLike[str], content: bytes | memoryview) -> None:
+def write_atomically(
+    path: str | PathLike[str], content: bytes | memoryview, partial: Path | None = None
+) -> None:
+    """A writer that is alone can name its own `partial` file, so that a killed run's is reused."""
     target = check_writable(path)
-    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
+    partial = partial or target.with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        with partial.open("xb") as file:
+        with partial.open("wb") as file:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(target)
+    except OSError as error:
+        raise OSError(error.errno, f"Cannot write {path}: {error.strerror}") from None
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def exclusive(lock: Path, place: Path) -> Iterator[None]:
+    """The system frees the lock when its process ends, however that happens."""
+    try:
+        held = filelock.FileLock(lock).acquire(blocking=False)
+    except filelock.Timeout:
+        raise OSError(
+            f"Another run is using {place}. Wait for it to end, or choose another place."
+        ) from None
+    with held:
+        yield
+
+
+def write_arrays(path: Path, header: Header, arrays: dict[str, Any], partial: Path) -> None:
+    """An NPZ file, which is quick to write and has checksums, with a header in JSON."""
+    content = io.BytesIO()
+    np.savez(content, header=json.dumps(header), **arrays)
+    write_atomically(path, content.getbuffer(), partial)
+
+
+def read_arrays(path: Path, what: str) -> tuple[Header, dict[str, np.ndarray]]:
+    try:
+        with path.open("rb") as raw, np.lib.npyio.NpzFile(raw, allow_pickle=False) as file:
+            arrays = dict(file)
+        return dict(json.loads(str(arrays.pop("header")))), arrays
+    except (zipfile.BadZipFile, ValueError, KeyError, TypeError, EOFError) as error:
+        raise ValueError(f"{path} is not {what}, or is damaged: {error}") from None
+
+
+def check_format(
+    header: Header, path: str | PathLike[str], name: str, version: int, what: str
+) -> None:
+    if header.get("format") != name:
+        raise ValueError(f"{path} is not {what}.")
+    if (found := header.get("format_version", 0)) > version:
+        raise ValueError(
+            f"{path} has format version {found}, and this release reads up to {version}. "
+            "Upgrade geodesics."
+        )

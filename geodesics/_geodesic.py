@@ -61,11 +61,11 @@ class Geodesic(eqx.Module):
 
     def A(self, p: ArrayLike) -> Float[Array, "*p n w"]:
         """The activations at a depth p in [0, 1], or at an array of them."""
-        return _along(self, _state, self._depths(p))
+        return self._without_padding(_along(self, _state, self._depths(p)))
 
     def B(self, p: ArrayLike) -> Float[Array, "*p n w"]:
         """The momenta, −(1/λ) ∂C/∂A(p)."""
-        return _along(self, _momentum, self._depths(p))
+        return self._without_padding(_along(self, _momentum, self._depths(p)))
 
     def W(self, p: ArrayLike) -> Float[Array, "*p w columns"]:
         """The weights, with the bias in the last column if there is one."""
@@ -79,7 +79,7 @@ class Geodesic(eqx.Module):
     @property
     def model(self) -> Network:
         """The network: continuous, unless it was solved with `Layers`."""
-        return _network(self._single().problem, self.weights, self.finite)
+        return network_of(self._single().problem, self.weights, self.finite)
 
     def to_layers(self, layers: int, steps: Rule = "adaptive") -> FiniteLeakyResNet:
         """A finite network that follows this path.
@@ -88,10 +88,13 @@ class Geodesic(eqx.Module):
         Each layer is corrected to land as near to the path as it can, but nothing is trained.
         """
         weights = _layers_along(self._single(), Steps(layers, steps))
-        return cast(FiniteLeakyResNet, _network(self.problem, weights, finite=True))
+        return cast(FiniteLeakyResNet, network_of(self.problem, weights, finite=True))
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write one netCDF file, which replaces any at `path` only once it is complete."""
+        """Write one netCDF file, which replaces any at `path` only once it is complete.
+
+        If the problem is sharded over several processes, all must call this, and the first writes.
+        """
         from geodesics._storage import save  # so that the mathematics imports no file formats
 
         save(self._single(), path)
@@ -109,6 +112,9 @@ class Geodesic(eqx.Module):
                 "jax.tree.map(lambda leaf: leaf[i], batch)."
             )
         return self
+
+    def _without_padding(self, rows: Array) -> Array:
+        return rows[..., : self.problem.samples, :] if self.problem.shards else rows
 
     def _depths(self, p: ArrayLike) -> Array:
         depths = jnp.asarray(p, self._single().problem.dtype)
@@ -140,7 +146,7 @@ def assemble(
     )
 
 
-def _network(problem: Problem, weights: WeightPath, finite: bool) -> Network:
+def network_of(problem: Problem, weights: WeightPath, finite: bool) -> Network:
     # As a Python number, the depth is out of reach of an optimiser's weight decay.
     depth = problem.depth if is_traced(problem.depth) else float(problem.depth)
     rest = depth, problem.activation, problem.inputs.shape[1], problem.targets.shape[1]

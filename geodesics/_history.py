@@ -30,8 +30,8 @@ class History(eqx.Module):
     gradient: Float[Array, " stages"]
 
     @classmethod
-    def empty(cls, dtype: DTypeLike) -> "History":
-        whole, real = jnp.zeros(_CAPACITY, jnp.int32), jnp.zeros(_CAPACITY, dtype)
+    def empty(cls, dtype: DTypeLike, rows: int = _CAPACITY) -> "History":
+        whole, real = jnp.zeros(rows, jnp.int32), jnp.zeros(rows, dtype)
         return cls(whole, whole, whole, real, real, real, real)
 
     @property

@@ -1,4 +1,4 @@
-"""The host's driver: the same search, with a progress bar, a clock and Ctrl-C."""
+"""The host's driver: the same search, with a progress bar, a clock, Ctrl-C and a checkpoint."""
 
 import contextlib
 import math
@@ -6,7 +6,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
@@ -17,6 +17,10 @@ from geodesics._geodesic import Geodesic
 from geodesics._method import Method, State
 from geodesics._outcome import Reason
 from geodesics._progress import Display
+from geodesics._shards import Shards
+
+if TYPE_CHECKING:
+    from geodesics._checkpoint import Checkpoint
 
 _ROUND_SECONDS = 0.5  # of compiled work between looks at the clock and the keyboard
 
@@ -47,24 +51,33 @@ def drive(
     max_seconds: float | None,
     progress: bool | None,
     refine: Callable[[Geodesic], Geodesic] | None = None,
+    checkpoint: "Checkpoint | None" = None,
+    shards: Shards | None = None,
 ) -> Geodesic:
     """Run the search that `begin` makes, and then `refine` its result if there is still time."""
     deadline = time.monotonic() + (max_seconds or math.inf)
     display = Display(progress)
     with deferred_interrupt() as interrupt, display.bar:
         display.show("compiling", 0)
-        search = begin()
+        search = checkpoint.resumed(method, begin()) if checkpoint else begin()
         speed, stopping = 1.0, False  # the speed is the nominal seconds of work in a real one
         while not method.done(search):
-            left = deadline - time.monotonic()
-            if (interrupt.is_set() or left <= 0) and not stopping:
-                reason = Reason.INTERRUPTED if interrupt.is_set() else Reason.BUDGET
-                search, stopping = method.stopped(search, reason), True
-            elif max_seconds:
+            seen = deadline - time.monotonic(), not interrupt.is_set(), speed
+            left, wanted, speed = shards.least(*seen) if shards else seen
+            if (not wanted or left <= 0) and not stopping:
+                if checkpoint:  # what follows is only a quick way to an answer
+                    checkpoint.offer(method, search, urgent=True)
+                reason = Reason.BUDGET if wanted else Reason.INTERRUPTED
+                search, stopping, checkpoint = method.stopped(search, reason), True, None
+            elif math.isfinite(left) and not checkpoint:  # a later run may have the time
                 search = method.paced(search, speed * left)
             search, speed = _round(method, search, speed, min(max(left, 0.01), _ROUND_SECONDS))
-            if method.done(search):
+            if method.done(search) and method.cramped(search):
                 search = method.enlarged(search)
+                if checkpoint:
+                    checkpoint.enlargements += 1
+            if checkpoint:
+                checkpoint.offer(method, search)
             display.show(*method.status(search))
         geodesic = method.finish(search)
         if refine and not (
@@ -92,6 +105,8 @@ def trimmed(geodesic: Geodesic) -> Geodesic:
 
     def first(tree: Any, used: Array) -> Any:
         rows = np.count_nonzero(used)
+        if geodesic.problem.shards:
+            return jax.tree.map(lambda leaf: leaf[:rows], tree)
         # On a processor this neither copies nor compiles.
         return jax.tree.map(lambda leaf: jax.device_put(np.asarray(leaf)[:rows]), tree)
 

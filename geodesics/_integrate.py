@@ -131,3 +131,14 @@ class Interval(eqx.Module):
         _, states = lax.scan(forward, A, (jnp.pad(points[:-1], (1, 0)), points))
         _, momenta = lax.scan(backward, B, (states[1:], points[1:], points[:-1]), reverse=True)
         return states, jnp.concatenate([momenta, B[None]])
+
+
+def through_intervals(
+    A: State, weights: WeightPath, depth: ArrayLike, activation: Activation, accuracy: Accuracy
+) -> tuple[State, Float[Array, "intervals w n"]]:
+    """A after the last interval, and before each one."""
+
+    def cross(i: Array, A: State) -> tuple[State, State]:
+        return Interval.of(weights, i, depth, activation, accuracy).forward(A), A
+
+    return weights.mesh.scan(cross, A)

@@ -101,3 +101,8 @@ class Layers(eqx.Module):
     def check(self, problem: Problem) -> None:
         if not self.steps.adaptive:
             checks.enough_layers(self.steps.layers, problem.depth)
+        if problem.shards and isinstance(self.search, Training) and self.search.batch_size:
+            raise ValueError(
+                "Minibatches would send samples between the devices. Leave out batch_size, or do "
+                "not shard the problem."
+            )

@@ -1,10 +1,11 @@
 """What the two drivers need of a method."""
 
 import abc
-from typing import Generic, TypeVar
+import dataclasses
+from typing import Any, Generic, TypeVar
 
 import equinox as eqx
-from jaxtyping import Array, ArrayLike, Bool, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray
 
 from geodesics._geodesic import Geodesic
 from geodesics._models import Network
@@ -24,7 +25,7 @@ class Method(eqx.Module, Generic[State]):
 
     @abc.abstractmethod
     def advance(self, state: State, evaluations: ArrayLike, /) -> State:
-        """At most about so many evaluations of the gradient further."""
+        """At most about so many evaluations of the gradient further. With none, it stays."""
 
     @abc.abstractmethod
     def done(self, state: State, /) -> Bool[Array, ""]: ...
@@ -53,10 +54,38 @@ class Method(eqx.Module, Generic[State]):
     def stopped(self, state: State, reason: Reason, /) -> State:
         """A state that a few more calls of `advance` will end, with the best path so far."""
 
+    def allocated(self, state: State, /) -> State:
+        """A new state with the certificate's large arrays, which only a trace needs so early."""
+        return state
+
     def paced(self, state: State, work: float, /) -> State:
         """The state, told how much more work there is time for."""
         return state
 
+    def phase(self, state: State, /) -> Int[Array, ""]:
+        """A number that grows with each kind of work. A batch does best with one kind at a time."""
+        return self.done(state).astype("int32")
+
+    def challenger(self, state: State, start: Network, rival: Array, /) -> State:
+        """A new state with one attempt from `start`, given up unless J falls below `rival`."""
+        raise NotImplementedError
+
+    def resumable(self, state: State, /) -> bool:
+        """Whether the state can do without its certificate."""
+        return True
+
+    def cramped(self, state: State, /) -> bool:
+        """Whether larger shapes would help a state that is `done`."""
+        return False
+
     def enlarged(self, state: State, /) -> State:
-        """A state that is `done`, reopened if larger shapes would help."""
+        """The state reopened, with larger shapes."""
         return state
+
+    def settings(self, problem: Problem, /) -> dict[str, Any]:
+        """The options that decide the result, as plain values."""
+        settings = {}
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            settings |= vars(value) if dataclasses.is_dataclass(value) else {field.name: value}
+        return settings

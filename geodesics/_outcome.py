@@ -24,6 +24,10 @@ class Reason(enum.IntEnum):
     def label(self) -> str:
         return self.name.lower().replace("_", " ")
 
+    @classmethod
+    def labelled(cls, label: str) -> "Reason":
+        return cls[label.upper().replace(" ", "_")]
+
     @property
     def outcome(self) -> str:
         if self is Reason.CERTIFIED:

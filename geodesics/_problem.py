@@ -11,6 +11,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 from geodesics import _checks as checks
 from geodesics import _dynamics as dynamics
 from geodesics._activations import Activation, as_activation
+from geodesics._shards import Shards
 
 Loss = Literal["mse", "cross_entropy"]
 
@@ -49,6 +50,7 @@ class Problem(eqx.Module):
     width: int = eqx.field(static=True)
     bias: bool = eqx.field(static=True)
     loss: Loss = eqx.field(static=True)
+    shards: Shards | None = eqx.field(static=True)  # set by `shard`
 
     def __init__(
         self,
@@ -65,7 +67,7 @@ class Problem(eqx.Module):
     ) -> None:
         if loss not in _DEFAULT_DEPTH:
             raise ValueError(f"Unknown loss {loss!r}. Use 'mse' or 'cross_entropy'.")
-        self.loss, self.bias = loss, bool(bias)
+        self.loss, self.bias, self.shards = loss, bool(bias), None
         # Without this, concrete arguments would be traced, and so unchecked, inside a `jit`.
         with jax.ensure_compile_time_eval():
             self.inputs, self.targets = checks.data(inputs, targets, loss == "cross_entropy")
@@ -90,6 +92,11 @@ class Problem(eqx.Module):
     @property
     def dtype(self) -> jnp.dtype:
         return self.inputs.dtype
+
+    @property
+    def samples(self) -> int:
+        """How many there are. The arrays of a sharded problem may have a few more rows."""
+        return self.shards.samples if self.shards else len(self.inputs)
 
     @property
     def columns(self) -> int:
@@ -131,8 +138,17 @@ class Problem(eqx.Module):
     # The rest serves the solvers, and has samples in columns.
 
     def narrowed(self, width: int) -> "Problem":
+        return self._changed(width=width)
+
+    def with_samples(
+        self, inputs: Array, targets: Array, weights: Array, shards: Shards | None = None
+    ) -> "Problem":
+        return self._changed(inputs=inputs, targets=targets, sample_weights=weights, shards=shards)
+
+    def _changed(self, **fields: Any) -> "Problem":
         problem = copy.copy(self)
-        object.__setattr__(problem, "width", width)  # `tree_at` cannot reach a static field
+        for name, value in fields.items():
+            object.__setattr__(problem, name, value)  # `tree_at` cannot reach a static field
         return problem
 
     def initial_state(self) -> Float[Array, "w n"]:

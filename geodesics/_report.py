@@ -1,9 +1,10 @@
-"""One self-contained page about a geodesic."""
+"""One self-contained page about a geodesic or a sweep."""
 
 import base64
 from collections.abc import Callable
 from functools import partial
 from os import PathLike
+from typing import Any
 
 import jinja2
 import numpy as np
@@ -16,10 +17,17 @@ from geodesics._diagnostics import diagnose
 from geodesics._energies import GAMMA
 from geodesics._figures import style
 from geodesics._figures.along import plot_energies, plot_spectra
+from geodesics._figures.collapse import plot_collapse
 from geodesics._figures.paths import plot_convergence, plot_paths
+from geodesics._figures.rank import plot_rank
 from geodesics._files import check_writable, write_atomically
 from geodesics._geodesic import Geodesic
+from geodesics._netcdf import encoding_in
+from geodesics._progress import tracked
 from geodesics._summary import summary_rows
+from geodesics._sweep import summary as sweep_summary
+from geodesics._sweep.dataset import along_axes
+from geodesics._sweep.grid import AXES
 
 
 def _image(draw: Callable[[Axes], Axes]) -> str:
@@ -40,19 +48,7 @@ def _bottleneck(geodesic: Geodesic, along: xr.Dataset) -> dict[str, str]:
     }
 
 
-def write_report(
-    geodesic: Geodesic,
-    path: str | PathLike[str],
-    *,
-    title: str = "Representation geodesic",
-    gamma: float = GAMMA,
-    progress: bool | None = None,
-) -> None:
-    """Write an HTML page with the certificate and the figures. It loads nothing and runs nothing.
-
-    `gamma` is as in `cost_of_identity`.
-    """
-    check_writable(path)
+def _of_geodesic(geodesic: Geodesic, gamma: float, progress: bool | None) -> dict[str, Any]:
     along = diagnose(geodesic, gamma=gamma, progress=progress)
     drawings = {
         "weights": partial(plot_spectra, along),
@@ -61,19 +57,62 @@ def write_report(
         "paths": partial(plot_paths, geodesic),
         "convergence": partial(plot_convergence, geodesic),
     }
+    return {
+        "outcome": geodesic.outcome,
+        "certificate": summary_rows(geodesic),
+        "bottleneck": _bottleneck(geodesic, along),
+        "images": {name: _image(draw) for name, draw in drawings.items()},
+        "encoding": geodesic.encoding,
+        "gamma": gamma,
+    }
+
+
+def _of_sweep(sweep: xr.Dataset, gamma: float, progress: bool | None) -> dict[str, Any]:
+    if gamma != GAMMA:
+        raise ValueError(f"A sweep's costs of identity are already measured, at γ = {GAMMA:g}.")
+    table, maps, ranks = along_axes(sweep, *AXES), {}, {}
+    for width in table.width.values:
+        part = table.sel(width=width)
+        if part.depth.size * part.weight_decay.size > 1:
+            maps[f"Width {width}"] = partial(plot_collapse, part)
+        for decay in part.weight_decay.values if part.depth.size > 1 else []:
+            if (line := part.sel(weight_decay=decay)).objective.notnull().any():
+                ranks[f"Width {width}, λ = {decay:g}"] = partial(plot_rank, line)
+
+    def images(drawings: dict[str, Callable]) -> dict[str, str]:
+        return {name: _image(drawings[name]) for name in tracked(drawings, "figures", progress)}
+
+    return {
+        "summary": sweep_summary.summary_rows(sweep),
+        "maps": images(maps),
+        "ranks": images(ranks),
+        "points": sweep_summary.point_rows(sweep),
+        "encoding": encoding_in(sweep),
+    }
+
+
+def write_report(
+    source: Geodesic | xr.Dataset,
+    path: str | PathLike[str],
+    *,
+    title: str | None = None,
+    gamma: float = GAMMA,
+    progress: bool | None = None,
+) -> None:
+    """Write an HTML page about a geodesic or a sweep. It loads nothing and runs nothing.
+
+    `gamma` is as in `cost_of_identity`.
+    """
+    check_writable(path)
+    if isinstance(source, Geodesic):
+        kind, content = "geodesic", _of_geodesic(source, gamma, progress)
+    else:
+        kind, content = "sweep", _of_sweep(source, gamma, progress)
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("geodesics", "_templates"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
     )
-    page = templates.get_template("report.html").render(
-        title=title,
-        version=__version__,
-        outcome=geodesic.outcome,
-        certificate=summary_rows(geodesic),
-        bottleneck=_bottleneck(geodesic, along),
-        images={name: _image(draw) for name, draw in drawings.items()},
-        encoding=geodesic.encoding,
-        gamma=gamma,
-    )
+    title = title or {"geodesic": "Representation geodesic", "sweep": "A sweep of geodesics"}[kind]
+    page = templates.get_template(f"{kind}.html").render(content, title=title, version=__version__)
     write_atomically(path, page.encode())

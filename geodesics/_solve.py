@@ -1,7 +1,10 @@
 """`solve`: check the arguments, then drive a method from the host or inside the trace."""
 
+import contextlib
 from collections.abc import Callable
 from functools import partial
+from os import PathLike
+from typing import TYPE_CHECKING
 
 import equinox as eqx
 import jax
@@ -22,6 +25,12 @@ from geodesics._method import Method, State
 from geodesics._models import Network, weight_path
 from geodesics._outcome import ADVICE, Reason, SolveError
 from geodesics._problem import Problem
+from geodesics._settings import key_numbers, settings_of
+from geodesics._sharding import gathered_problem
+from geodesics._shards import digest
+
+if TYPE_CHECKING:
+    from geodesics._checkpoint import Checkpoint
 
 Choice = Direct | Layers | BoundaryMethod
 
@@ -37,6 +46,7 @@ def solve(
     tol: float | None = None,
     key: PRNGKeyArray | None = None,
     max_seconds: float | None = None,
+    checkpoint: str | PathLike[str] | None = None,
     progress: bool | None = None,
     throw: bool = True,
 ) -> Geodesic:
@@ -53,6 +63,8 @@ def solve(
         tol: what the certificate must meet; by default 1e-6 in float64 and 1e-2 in float32.
         key: for the random starts. The default is fixed, so that a solve can be repeated.
         max_seconds: when to end the search; the certificate then takes a few seconds more.
+        checkpoint: a file that keeps the search's state. If it exists, the same call goes on from
+            there, to the result that one unbroken run would give.
         progress: whether to show a bar on standard error; by default, if that is a terminal.
         throw: whether a failed solve raises. If not, `outcome` tells, and the values are NaN.
     """
@@ -70,10 +82,10 @@ def solve(
     start = _start(init, problem)
 
     if is_traced(problem, start, key) or tracing():
-        if max_seconds is not None or progress:
+        if max_seconds is not None or checkpoint is not None or progress:
             raise ValueError(
-                "max_seconds and progress need the host, so they do not work under jit, vmap or "
-                "grad. Leave them out, and bound the work with Direct(effort=...)."
+                "max_seconds, checkpoint and progress need the host, so they do not work under "
+                "jit, vmap or grad. Leave them out, and bound the work with Direct(effort=...)."
             )
         geodesic = with_derivatives(problem, _compiled, method, start, tol, key)
         for reason in (Reason.INVALID, Reason.NON_FINITE) if throw else ():
@@ -81,13 +93,42 @@ def solve(
             geodesic = eqx.error_if(geodesic, failed, f"The solve failed. {ADVICE[reason]}")
         return geodesic
 
-    search, first_tol, refine = _chain(method, problem, tol)
-    checks.fits_in_memory(search.memory(problem), problem.inputs)
+    search, first_tol, refine = chain(method, problem, tol)
+    checks.fits_in_memory(search.memory(problem), list(problem.inputs.sharding.addressable_devices))
+    if shards := problem.shards:
+        given = str((search.settings(problem), tol, checkpoint is None)), key_numbers(key), start
+        shards.require_same("the arguments of solve", given)
+    kept = (
+        None
+        if checkpoint is None
+        else _checkpoint(checkpoint, problem, search, start, first_tol, key)
+    )
     begin = partial(search.init, problem, start, first_tol, key)
-    geodesic = drive(search, begin, max_seconds, progress, refine)
+    with kept.held() if kept else contextlib.nullcontext():
+        geodesic = drive(search, begin, max_seconds, progress, refine, kept, shards)
     if throw and geodesic.outcome.failed:
         raise SolveError(f"The solve failed. {geodesic.outcome.advice}")
     return geodesic
+
+
+def _checkpoint(
+    path: str | PathLike[str],
+    problem: Problem,
+    search: Method,
+    start: Network | None,
+    tol: float,
+    key: PRNGKeyArray,
+) -> "Checkpoint":
+    from geodesics._checkpoint import Checkpoint  # so that the mathematics imports no file formats
+
+    settings = settings_of(gathered_problem(problem), search, tol) | {
+        "depth": float(problem.depth),
+        "weight_decay": float(problem.weight_decay),
+        "width": problem.width,
+        "key": key_numbers(key),
+        "init": start and digest(start),
+    }
+    return Checkpoint(path, settings, problem.shards)
 
 
 def _start(init: Geodesic | Network | None, problem: Problem) -> Network | None:
@@ -109,7 +150,7 @@ def _start(init: Geodesic | Network | None, problem: Problem) -> Network | None:
     return eqx.tree_at(lambda model: model.depth, model, depth)
 
 
-def _chain(
+def chain(
     method: Choice, problem: Problem, tol: float
 ) -> tuple[Method, float, Callable[[Geodesic], Geodesic] | None]:
     """The search, its tolerance, and what follows it."""
@@ -128,7 +169,7 @@ def _compiled(
     tol: float,
     key: PRNGKeyArray,
 ) -> Geodesic:
-    search, first_tol, refine = _chain(method, problem, tol)
+    search, first_tol, refine = chain(method, problem, tol)
     geodesic = _search(search, search.init(problem, start, first_tol, key))
     return refine(geodesic) if refine else geodesic
 
@@ -138,4 +179,5 @@ def _search(method: Method[State], search: State) -> Geodesic:
     def advance(search: State) -> State:
         return method.advance(search, _UNINTERRUPTED)
 
+    search = method.allocated(search)
     return method.finish(lax.while_loop(lambda search: ~method.done(search), advance, search))

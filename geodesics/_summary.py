@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from geodesics._activations import describe
-from geodesics._collapse import price_of_direction
+from geodesics._certificate import Certificate
+from geodesics._collapse import gain_of_direction, price_of_direction
 
 if TYPE_CHECKING:
     from geodesics._geodesic import Geodesic
@@ -20,9 +21,7 @@ def collapse_reason(geodesic: "Geodesic") -> str:
     constant = "the mean" if problem.loss == "mse" else "the class frequencies"
     if not problem.bias and not problem.activation(0 * problem.depth):
         constant = "zero, which stands for the mean without a bias"
-    price, gain = price_of_direction(problem), problem.constant_cost()
-    if problem.loss == "mse":
-        gain = problem.principal_variances(problem.targets.T)[0]
+    price, gain = price_of_direction(problem), gain_of_direction(problem)
     measure = "the targets' largest variance" if problem.loss == "mse" else "the labels' entropy"
     cost = f"Carrying one direction through the depth costs about λD/2 = {price:.3g}"
     if geodesic.outcome.reason in ("budget", "interrupted"):
@@ -39,20 +38,29 @@ def collapse_reason(geodesic: "Geodesic") -> str:
     return f"The network only predicts {constant}. {why}"
 
 
-def _rank_estimate(geodesic: "Geodesic") -> str:
-    certificate, scale = geodesic.certificate, -2 / float(geodesic.problem.depth)
-    mean = scale * float(geodesic.hamiltonian)
+def rank_range(certificate: Certificate, hamiltonian: float, depth: float) -> tuple[float, float]:
+    """What the certificate can say of −2H/D: one value twice, a range, or NaN."""
+    scale = -2 / float(depth)
+    mean = scale * float(hamiltonian)
     if certificate.worst <= certificate.tol:
-        return f"{mean:.{_digits(certificate.tol)}f}"
+        return mean, mean
     if not certificate.worst <= _WIDEST_RANGE:
-        return "not resolved"
+        return np.nan, np.nan
     # H is constant on a geodesic, so a path's own H is no better than its spread or its residual.
     margin = float(certificate.stationarity) * max(abs(mean), 1)
     ends = [mean - margin, mean + margin]
-    if not geodesic.finite:
-        ends += list(scale * np.asarray(certificate.hamiltonian_range))
-    digits = _digits(max(ends) - min(ends)) + 1
-    return f"between {min(ends):.{digits}f} and {max(ends):.{digits}f}"
+    if not certificate.finite:
+        ends += list(scale * np.asarray(certificate.hamiltonian_range, float))
+    return min(ends), max(ends)
+
+
+def range_text(low: float, high: float, tol: float) -> str:
+    if np.isnan(low):
+        return "not resolved"
+    if low == high:
+        return f"{low:.{_digits(tol)}f}"
+    digits = _digits(high - low) + 1
+    return f"between {low:.{digits}f} and {high:.{digits}f}"
 
 
 def _digits(error: object) -> int:
@@ -73,7 +81,7 @@ def summary_rows(geodesic: "Geodesic") -> dict[str, str]:
     problem, certificate, outcome = geodesic.problem, geodesic.certificate, geodesic.outcome
     rows = {
         "problem": (
-            f"{len(problem.inputs)} samples, {problem.inputs.shape[1]} → {problem.targets.shape[1]}"
+            f"{problem.samples} samples, {problem.inputs.shape[1]} → {problem.targets.shape[1]}"
             f", width {problem.width}, {describe(problem.activation)}, {problem.dtype}"
         ),
         "depth, decay": f"D = {problem.depth:.6g}, λ = {problem.weight_decay:.6g}",
@@ -83,9 +91,10 @@ def summary_rows(geodesic: "Geodesic") -> dict[str, str]:
         steps /= float(np.sum(geodesic.weights.lengths))
         rows["layers"] = f"{len(steps)}, with ρD from {steps.min():.3g} to {steps.max():.3g}"
     if not outcome.failed:
+        rank = rank_range(certificate, float(geodesic.hamiltonian), float(problem.depth))
         rows |= {
             "objective J": f"{geodesic.objective:.{9 if problem.dtype == np.float64 else 5}g}",
-            "−2H/D": _rank_estimate(geodesic),
+            "−2H/D": range_text(*rank, float(certificate.tol)),
             "stationarity": f"{certificate.stationarity:.1e}",
             "drift": f"{certificate.drift:.1e}{' (only reported)' if geodesic.finite else ''}",
             "objective error": f"{certificate.objective_error:.1e}",

@@ -16,6 +16,7 @@ from bvpax import Mesh
 from bvpax.control import replace, when
 from bvpax.kernels import kernel
 from geodesics._certify import reason_for
+from geodesics._chunks import per_device
 from geodesics._direct.attempts import passes_of
 from geodesics._direct.discrete import Path, evaluate
 from geodesics._direct.plan import Level
@@ -84,7 +85,7 @@ class Training(Method[Run]):
 
     def memory(self, problem: Problem) -> int:
         level = Level.of_layers(problem, self.steps)
-        nodes = level.capacity * len(problem.inputs) * problem.width
+        nodes = level.capacity * per_device(problem, problem.samples) * problem.width
         return problem.dtype.itemsize * (12 * level.size + 8 * nodes)
 
     def evaluations(self, run: Run) -> int:
@@ -101,6 +102,39 @@ class Training(Method[Run]):
 
     def stopped(self, run: Run, reason: Reason) -> Run:
         return replace(run, limit=run.updates, reason=jnp.int32(reason))
+
+    def settings(self, problem: Problem) -> dict[str, Any]:
+        turns = zip(self.optimizers, self.epochs, strict=True)
+        probes = [_probe(each, epochs * self.batches(problem)[0]) for each, epochs in turns]
+        plain = {"optimizers": {"probe": np.ravel(probes).tolist()}, "epochs": list(self.epochs)}
+        return super().settings(problem) | plain
+
+
+def _updates(
+    optimizer: optax.GradientTransformation,
+    objective: Callable[[Matrices], Array],
+    matrices: Matrices,
+    state: Any,
+    evaluated: tuple[Array, Matrices],
+) -> tuple[Any, Any]:
+    value, gradient = evaluated
+    update, state = optax.with_extra_args_support(optimizer).update(
+        gradient, state, matrices, value=value, grad=gradient, value_fn=objective
+    )
+    return optax.apply_updates(matrices, update), state
+
+
+def _probe(optimizer: optax.GradientTransformation, updates: int) -> Matrices:
+    """An optimiser hides its rates, but shows them in how far it follows a fleeing minimum."""
+    start = jnp.ones((1, 2, 3), jnp.float32)
+
+    def step(count: Array, carry: tuple[Matrices, Any]) -> tuple:
+        def objective(matrices: Matrices) -> Array:
+            return jnp.sum((matrices - (count + 2.0) * jnp.cumsum(start, -1)) ** 2) / 100
+
+        return _updates(optimizer, objective, *carry, jax.value_and_grad(objective)(carry[0]))
+
+    return lax.fori_loop(0, updates, step, (start, optimizer.init(start)))[0]
 
 
 @kernel
@@ -201,14 +235,13 @@ def _descended(
     method: Training, run: Run, objective: Callable[[Matrices], Array]
 ) -> tuple[Matrices, tuple]:
     """One update, by the optimiser whose turn it is."""
-    value, gradient = jax.value_and_grad(objective)(run.matrices)
+    evaluated = jax.value_and_grad(objective)(run.matrices)
 
     def by(turn: int) -> tuple[Any, tuple]:
         states = list(run.optimizer_states)
-        update, states[turn] = optax.with_extra_args_support(method.optimizers[turn]).update(
-            gradient, states[turn], run.matrices, value=value, grad=gradient, value_fn=objective
-        )
-        return optax.apply_updates(run.matrices, update), tuple(states)
+        given = objective, run.matrices, states[turn], evaluated
+        matrices, states[turn] = _updates(method.optimizers[turn], *given)
+        return matrices, tuple(states)
 
     turn = jnp.sum(run.updates >= len(run.order) * np.cumsum(method.epochs))
     return lax.switch(turn, [partial(by, turn) for turn in range(len(method.epochs))])
@@ -220,7 +253,8 @@ def _advance(method: Training, run: Run, evaluations: Array) -> Run:
     pause = jnp.minimum(run.updates + evaluations, (run.updates // spacing + 1) * spacing)
     pause = jnp.minimum(pause, run.limit)
     run = lax.while_loop(lambda run: run.updates < pause, partial(_updated, method), run)
-    return when((run.updates % spacing == 0) | (run.updates == run.limit), _recorded, run)
+    due = (run.updates % spacing == 0) | (run.updates == run.limit)
+    return when(due & (evaluations > 0), _recorded, run)
 
 
 @kernel

@@ -113,6 +113,24 @@ BENCHMARKS = {
         [_race("batch.run", dtype, None) for dtype in ("float32", "float64")],
         [_race("batch.run", "float32", 0, members=4, repeats=1)],
     ),
+    "race-sweep": Benchmark(
+        "A sweep over depth and seed, against a loop over its points.",
+        [_race("sweeps.run", task, n) for task in ("softplus", "teacher") for n in (1, 2)],
+        [_race("sweeps.run", "teacher", 1, (2, 4), 1)],
+    ),
+    "cost": Benchmark(
+        "The cost model: operations, memory and traffic, in samples, width and intervals.",
+        [
+            _race("cost.run", *case)
+            for case in [
+                (4000, 64, 16),
+                (64_000, 64, 16),
+                (64_000, 64, 64),
+                (16_000, 256, 16),
+                (4000, 64, None),
+            ]
+        ],
+    ),
     "startup": Benchmark(
         "The demo in a new process, without and with the compilation cache.",
         [_race("startup.run")],

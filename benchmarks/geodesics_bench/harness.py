@@ -49,6 +49,11 @@ class Benchmark(NamedTuple):
     conclude: Callable[[Findings], Findings] | None = None  # what follows from all cases together
 
 
+def peak_bytes() -> int:
+    unit = 1 if sys.platform == "darwin" else 1024
+    return unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
 def measured(case: Case) -> Findings:
     """A case's findings; a lone row gets its time and the peak memory. Call it in a new process."""
     start = time.perf_counter()
@@ -58,9 +63,7 @@ def measured(case: Case) -> Findings:
     found = case()
     if not isinstance(found, dict):
         return found if isinstance(found, Findings) else Findings(found)
-    unit = 1 if sys.platform == "darwin" else 1024
-    peak = unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return Findings([found | {"seconds": time.perf_counter() - start, "GB": peak / 1e9}])
+    return Findings([found | {"seconds": time.perf_counter() - start, "GB": peak_bytes() / 1e9}])
 
 
 def versions() -> dict[str, str]:

@@ -1,16 +1,36 @@
 """The commands and their options."""
 
-import contextlib
-import enum
-import gc
-import io
-import sys
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from typer import Argument, Option
+
+from geodesics._cli.options import (
+    ActivationName,
+    AsJson,
+    Bias,
+    Categorical,
+    Data,
+    DecimalMark,
+    DropMissing,
+    Dtype,
+    Effort,
+    Inputs,
+    LayerCount,
+    LossName,
+    Method,
+    Precision,
+    Quiet,
+    Run,
+    Seed,
+    Sharpness,
+    StepRule,
+    Targets,
+    TestFraction,
+    Tol,
+)
+from geodesics._cli.setup import command
 
 app = typer.Typer(
     help="Representation geodesics of Leaky ResNets.",
@@ -18,83 +38,6 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
-
-
-class Dtype(enum.StrEnum):
-    float32 = "float32"
-    float64 = "float64"
-
-
-class Loss(enum.StrEnum):
-    mse = "mse"
-    cross_entropy = "cross_entropy"
-
-
-class Method(enum.StrEnum):
-    direct = "direct"
-    collocation = "collocation"
-    shooting = "shooting"
-
-
-class Steps(enum.StrEnum):
-    equidistant = "equidistant"
-    irregular = "irregular"
-    adaptive = "adaptive"
-
-
-class Decimal(enum.StrEnum):
-    point = "."
-    comma = ","
-
-
-Data = Annotated[Path, Argument(help="A CSV, TSV or NPZ file with a row for each sample.")]
-Run = Annotated[Path, Argument(help="A file that `solve` saved.")]
-Targets = Annotated[
-    str | None, Option(help="Columns to predict, as a,b. A text column is taken as classes.")
-]
-Inputs = Annotated[
-    str | None, Option(help="Input columns.", show_default="the other columns of numbers")
-]
-Categorical = Annotated[
-    str | None, Option(help="Columns to treat as classes: text inputs, or a numbered target.")
-]
-Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="For the split and the starts.")]
-Effort = Annotated[float, Option(help="Scales the budget of work.")]
-Precision = Annotated[Dtype, Option(help="The precision to compute in.")]
-AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
-DropMissing = Annotated[bool, Option("--drop-missing", help="Leave out rows with missing values.")]
-DecimalMark = Annotated[Decimal | None, Option(help="The decimal mark, where it is ambiguous.")]
-Quiet = Annotated[bool, Option("--quiet", help="Show no progress.")]
-
-
-def _keep_compiled_programs() -> None:
-    """Switch on JAX's compilation cache, unless the user has set it up."""
-    import jax
-    from platformdirs import user_cache_dir
-
-    if jax.config.jax_compilation_cache_dir is None:  # pyright: ignore[reportAttributeAccessIssue]
-        jax.config.update("jax_compilation_cache_dir", user_cache_dir("geodesics"))
-        jax.config.update("jax_compilation_cache_max_size", 10**9)
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
-
-
-@contextlib.contextmanager
-def _command() -> Iterator[None]:
-    """Allow float64, and turn what a user can put right into a message and an exit code."""
-    gc.set_threshold(100_000)  # importing and tracing make millions of objects that all stay
-    import jax
-
-    from geodesics._outcome import SolveError
-
-    jax.config.update("jax_enable_x64", True)
-    _keep_compiled_programs()
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8")  # like the files, whatever the locale
-    try:
-        yield
-    except (ValueError, OSError, MemoryError, SolveError) as error:
-        typer.echo(f"Error: {error}", err=True)
-        raise typer.Exit(1) from None
 
 
 @app.command()
@@ -105,7 +48,7 @@ def solve(
     categorical: Categorical = None,
     drop_missing: DropMissing = False,
     decimal: DecimalMark = None,
-    test_fraction: Annotated[float, Option(help="The share of the rows to hold out.")] = 0.0,
+    test_fraction: TestFraction = 0.0,
     seed: Seed = 0,
     depth: Annotated[
         float | None, Option(help="The effective depth D.", show_default="8; 1 for classes")
@@ -116,27 +59,29 @@ def solve(
     width: Annotated[
         int | None, Option(help="Neurons.", show_default="the data's, and at least 8")
     ] = None,
-    activation: Annotated[str, Option(help="relu, softplus, tanh or identity.")] = "relu",
-    sharpness: Annotated[float | None, Option(help="Of softplus.", show_default="1")] = None,
-    bias: Annotated[bool, Option(help="Whether the layers have biases.")] = True,
-    loss: Annotated[Loss | None, Option(help="The loss.", show_default="by the target")] = None,
+    activation: ActivationName = "relu",
+    sharpness: Sharpness = None,
+    bias: Bias = True,
+    loss: LossName = None,
     dtype: Precision = Dtype.float64,
-    tol: Annotated[
-        float | None, Option(help="For the certificate.", show_default="1e-6; 1e-2 in float32")
-    ] = None,
+    tol: Tol = None,
     method: Annotated[
         Method, Option(help="The last two refine small, smooth problems.")
     ] = Method.direct,
-    layers: Annotated[
-        int | None, Option(help="Solve for so many layers.", show_default="continuous depth")
-    ] = None,
-    steps: Annotated[
-        Steps | None, Option(help="Where the layers go.", show_default="equidistant")
-    ] = None,
+    layers: LayerCount = None,
+    steps: StepRule = None,
     effort: Effort = 1.0,
     max_seconds: Annotated[
         float | None, Option(help="End the search by then, and keep the best path.")
     ] = None,
+    checkpoint: Annotated[
+        Path | None, Option(help="A file for the search's state. The same command resumes from it.")
+    ] = None,
+    shard: Annotated[bool, Option("--shard", help="Spread the samples over all devices.")] = False,
+    distributed: Annotated[
+        bool,
+        Option("--distributed", help="Spread them over all tasks of a SLURM, MPI or TPU job."),
+    ] = False,
     out: Annotated[
         Path | None, Option(help="Where to save.", show_default="run.nc, or run-2.nc if taken")
     ] = None,
@@ -144,18 +89,84 @@ def solve(
     quiet: Quiet = False,
 ) -> None:
     """Find a geodesic from a table's inputs to its targets. Ctrl-C keeps the best path so far."""
-    with _command():
+    with command(distributed):
         from geodesics._cli import solve as job
         from geodesics._cli.task import read_task
 
-        out = job.destination(out, data)
+        out = job.destination(out, data, checkpoint)
         task = read_task(
             data, targets, inputs, categorical, loss, drop_missing, decimal, test_fraction, seed
         )
         problem = job.pose(task, depth, weight_decay, width, activation, sharpness, bias, dtype)
         chosen = job.choose_method(method, effort, layers, steps.value if steps else None)
-        geodesic = job.solve_and_save(task, problem, chosen, tol, max_seconds, seed, out, not quiet)
-        job.report(task, geodesic, out, as_json)
+        options = {"tol": tol, "max_seconds": max_seconds, "checkpoint": checkpoint}
+        job.run(task, problem, chosen, seed, shard or distributed, out, as_json, quiet, options)
+
+
+@app.command()
+def sweep(
+    data: Data,
+    targets: Targets = None,
+    inputs: Inputs = None,
+    categorical: Categorical = None,
+    drop_missing: DropMissing = False,
+    decimal: DecimalMark = None,
+    test_fraction: TestFraction = 0.0,
+    split_seed: Annotated[int, Option(min=0, help="For the rows that are held out.")] = 0,
+    depth: Annotated[list[str] | None, Option("--depth", "--depths", help="As 2,4,8.")] = None,
+    weight_decay: Annotated[
+        list[str] | None, Option("--weight-decay", "--weight-decays", help="As 0.001,0.01.")
+    ] = None,
+    width: Annotated[list[str] | None, Option("--width", "--widths", help="As 16,32.")] = None,
+    seed: Annotated[
+        list[str] | None, Option("--seed", "--seeds", help="For the starts, as 0,1,2.")
+    ] = None,
+    activation: ActivationName = "relu",
+    sharpness: Sharpness = None,
+    bias: Bias = True,
+    loss: LossName = None,
+    dtype: Precision = Dtype.float64,
+    tol: Tol = None,
+    layers: LayerCount = None,
+    steps: StepRule = None,
+    effort: Effort = 1.0,
+    warm_start: Annotated[bool, Option(help="Also start from the neighbours in depth.")] = True,
+    keep_paths: Annotated[
+        bool, Option("--keep-paths", help="Put the weights and the data in the file.")
+    ] = False,
+    batch_size: Annotated[
+        int | None, Option(help="The most points at once.", show_default="by the devices")
+    ] = None,
+    scheduler: Annotated[
+        str | None, Option(help="The address of a Dask scheduler whose workers are to solve.")
+    ] = None,
+    out: Annotated[Path | None, Option(help="Where to save.", show_default="sweep.nc")] = None,
+    folder: Annotated[
+        Path | None, Option(help="Keeps the points as they end.", show_default="OUT.points")
+    ] = None,
+    as_json: AsJson = False,
+    quiet: Quiet = False,
+) -> None:
+    """Solve over a grid of depths, weight decays, widths and seeds. The same command resumes."""
+    with command():
+        from geodesics._cli import sweep as job
+        from geodesics._cli.solve import choose_method, pose
+        from geodesics._cli.task import read_task
+
+        grid = job.grid(depth=depth, weight_decay=weight_decay, width=width, seed=seed)
+        out, folder = job.destinations(out, folder, data)
+        split = test_fraction, split_seed
+        task = read_task(data, targets, inputs, categorical, loss, drop_missing, decimal, *split)
+        problem = pose(task, None, None, None, activation, sharpness, bias, dtype)
+        options = grid | {
+            "method": choose_method("direct", effort, layers, steps.value if steps else None),
+            "tol": tol,
+            "warm_start": warm_start,
+            "keep_paths": keep_paths,
+            "batch_size": batch_size,
+            "progress": not quiet,
+        }
+        job.show(job.run(task, problem, out, folder, scheduler, options), out, as_json)
 
 
 @app.command()
@@ -174,7 +185,7 @@ def predict(
     as_json: AsJson = False,
 ) -> None:
     """Apply a saved geodesic to a table, and answer in the targets' units or labels."""
-    with _command():
+    with command():
         from geodesics._cli.predict import predict
 
         predict(run, data, out, probabilities, drop_missing, decimal, dtype, as_json)
@@ -201,7 +212,7 @@ def rank(
     quiet: Quiet = False,
 ) -> None:
     """Say how many dimensions it takes to predict a table's targets, and on what evidence."""
-    with _command():
+    with command():
         from geodesics._cli import rank as job
         from geodesics._cli.output import figure_kind
         from geodesics._cli.task import read_task
@@ -216,7 +227,7 @@ def rank(
 
 @app.command()
 def report(
-    run: Run,
+    run: Annotated[Path, Argument(help="A file that `solve` or `sweep` saved.")],
     out: Annotated[
         Path | None, Option(help="The page to write.", show_default="RUN.html, unless taken")
     ] = None,
@@ -224,8 +235,8 @@ def report(
     as_json: AsJson = False,
     quiet: Quiet = False,
 ) -> None:
-    """Write one self-contained HTML page with a saved geodesic's certificate and figures."""
-    with _command():
+    """Write one self-contained HTML page about a saved geodesic or sweep."""
+    with command():
         from geodesics._cli.report import report
 
         report(run, out, gamma, as_json, not quiet)
@@ -239,7 +250,7 @@ def demo(
     quiet: Quiet = False,
 ) -> None:
     """Solve a small task with a bottleneck, and draw its geodesic."""
-    with _command():
+    with command():
         from geodesics._cli.demo import demo
 
         demo(out, dtype, as_json, not quiet)

@@ -65,7 +65,7 @@ def print_result(
             name: json_number(getattr(certificate, name))
             for name in ("stationarity", "drift", "objective_error", "tol", "smoothing")
         },
-        "samples": len(problem.inputs),
+        "samples": problem.samples,
         "depth": float(problem.depth),
         "weight_decay": float(problem.weight_decay),
         "width": problem.width,

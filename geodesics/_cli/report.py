@@ -1,15 +1,24 @@
-"""`geodesics report`: a page about a saved geodesic."""
+"""`geodesics report`: a page about a saved geodesic or sweep."""
 
 from pathlib import Path
 
+from geodesics import _netcdf as netcdf
 from geodesics._cli.output import check_destination, print_result, unused_name
+from geodesics._cli.sweep import print_sweep
+from geodesics._geodesic import Geodesic
 from geodesics._report import write_report
-from geodesics._storage import load
+from geodesics._storage import geodesic_in
+from geodesics._sweep.dataset import is_sweep, sweep_in
 
 
 def report(run: Path, out: Path | None, gamma: float, as_json: bool, progress: bool) -> None:
-    geodesic = load(run)
+    stored = netcdf.read(run, "a saved geodesic or sweep")
+    source = sweep_in(stored, run) if is_sweep(stored) else geodesic_in(stored, run)
     out = out or unused_name(run.with_suffix(".html"))
     check_destination(out, run)
-    write_report(geodesic, out, title=run.name, gamma=gamma, progress=progress and None)
-    print_result(geodesic, as_json, {"out": str(out)}, {"report": str(out)})
+    write_report(source, out, title=run.name, gamma=gamma, progress=progress and None)
+    where = {"out": str(out)}, {"report": str(out)}
+    if isinstance(source, Geodesic):
+        print_result(source, as_json, *where)
+    else:
+        print_sweep(source, as_json, *where)

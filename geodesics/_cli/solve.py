@@ -2,6 +2,7 @@
 
 import dataclasses
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -16,6 +17,7 @@ from geodesics._geodesic import Geodesic
 from geodesics._host import deferred_interrupt
 from geodesics._layers import Layers
 from geodesics._problem import Problem
+from geodesics._sharding import gather, shard
 from geodesics._solve import Choice, solve
 from geodesics._steps import Rule
 from geodesics._tables.table import listing
@@ -23,9 +25,11 @@ from geodesics._tables.table import listing
 _LEAST_WIDTH = 8  # a flow cannot fold, so a table of one or two columns needs room beside them
 
 
-def destination(out: Path | None, data: Path) -> Path:
+def destination(out: Path | None, data: Path, checkpoint: Path | None) -> Path:
     out = out or unused_name(Path("run.nc"))
     check_destination(out, data)
+    if checkpoint and checkpoint.resolve() == out.resolve():
+        raise ValueError(f"--checkpoint and --out are both {out}. Give each its own file.")
     return out
 
 
@@ -66,31 +70,29 @@ def choose_method(name: str, effort: float, layers: int | None, steps: Rule | No
     return refiner(direct=Direct(effort)) if refiner else Direct(effort)
 
 
-def solve_and_save(
+def run(
     task: Task,
     problem: Problem,
     method: Choice,
-    tol: float | None,
-    max_seconds: float | None,
     seed: int,
+    sharded: bool,
     out: Path,
-    progress: bool,
-) -> Geodesic:
-    geodesic = solve(
-        problem,
-        method=method,
-        tol=tol,
-        key=jax.random.key(seed),
-        max_seconds=max_seconds,
-        progress=progress,
-    )
+    as_json: bool,
+    quiet: bool,
+    options: dict[str, Any],
+) -> None:
+    problem, speaks = shard(problem) if sharded else problem, jax.process_index() == 0
+    key = jax.random.key(seed)
+    geodesic = solve(problem, method=method, key=key, progress=speaks and not quiet, **options)
     with deferred_interrupt():  # a Ctrl-C that comes just too late must not cost the result
-        geodesic = dataclasses.replace(geodesic, encoding=task.encoding)
-        geodesic.save(out)
-    return geodesic
+        geodesic = dataclasses.replace(gather(geodesic), encoding=task.encoding)
+        if speaks:
+            geodesic.save(out)
+    if speaks:
+        _report(task, geodesic, out, as_json)
 
 
-def report(task: Task, geodesic: Geodesic, out: Path, as_json: bool) -> None:
+def _report(task: Task, geodesic: Geodesic, out: Path, as_json: bool) -> None:
     encoding, (inputs, targets) = task.encoding, task.names.values()
     fields = {
         "test_samples": len(task.test),

@@ -23,6 +23,7 @@ from geodesics._problem import Problem
 
 _DEPTH_RATIO = 1.35  # from one stage to the next
 _DECAY_RATIO = 4.0
+_MOST_STAGES = 64
 _ADAPTATIONS = 3  # the fewest stages for adaptive steps, which move only between stages
 # ReLU's smoothing, relative to the data's scale, at the first and last stage of a continuation.
 _FIRST_SMOOTHING, _LAST_SMOOTHING = 0.1, 0.03
@@ -70,7 +71,9 @@ def attempt_from(problem: Problem, level: Level, number: Array, start: Setting) 
         jnp.abs(jnp.log(end.depth / start.depth)) / math.log(_DEPTH_RATIO),
         jnp.abs(jnp.log(end.weight_decay / start.weight_decay)) / math.log(_DECAY_RATIO),
     )
-    stages = jnp.maximum(jnp.ceil(stages), start.smoothing > end.smoothing)
+    # A setting that underflows would ask for infinitely many.
+    stages = jnp.fmin(jnp.ceil(stages), _MOST_STAGES)
+    stages = jnp.maximum(stages, start.smoothing > end.smoothing)
     if level.steps and level.steps.adaptive:
         stages = jnp.maximum(stages, _ADAPTATIONS)
     return Attempt(number, start, stages.astype(jnp.int32), jnp.int32(0))

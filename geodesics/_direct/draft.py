@@ -5,7 +5,7 @@ The early work finds which directions to carry, and that needs none of them in f
 
 import dataclasses
 import math
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import equinox as eqx
 import jax
@@ -63,13 +63,18 @@ class Drafted(Method[Drafting]):
         draft, wanted = _begin(search)
         return Drafting(draft, search, wanted)
 
+    def allocated(self, state: Drafting) -> Drafting:
+        return state._replace(search=self.method.allocated(state.search))
+
     def advance(self, state: Drafting, evaluations: ArrayLike) -> Drafting:
+        # In a batch, each branch runs for all members if one needs it. The others get no work.
         def drafted(state: Drafting) -> Drafting:
-            state = state._replace(draft=explored(state.draft, evaluations))
+            state = state._replace(draft=explored(state.draft, evaluations * state.drafting))
             return when(state.draft.phase > Phase.SETTLE, _adopt, state)
 
         def advanced(state: Drafting) -> Drafting:
-            return state._replace(search=self.method.advance(state.search, evaluations))
+            search = self.method.advance(state.search, evaluations * ~state.drafting)
+            return state._replace(search=search)
 
         return when(state.drafting, drafted, when(~state.drafting, advanced, state))
 
@@ -105,6 +110,22 @@ class Drafted(Method[Drafting]):
         share = _SHARE if rest > 4 * _RECOVERY else 1
         budget = (share * search.budget).astype(state.draft.budget.dtype)
         return state._replace(draft=replace(state.draft, budget=budget), search=search)
+
+    def phase(self, state: Drafting) -> Array:
+        return jnp.where(state.drafting, -1, self.method.phase(state.search))
+
+    def challenger(self, state: Drafting, start: Network, rival: Array) -> Drafting:
+        search = self.method.challenger(state.search, start, rival)
+        return Drafting(state.draft, search, jnp.zeros_like(state.drafting))
+
+    def settings(self, problem: Problem) -> dict[str, Any]:
+        return self.method.settings(problem)
+
+    def resumable(self, state: Drafting) -> bool:
+        return self.method.resumable(state.search)
+
+    def cramped(self, state: Drafting) -> bool:
+        return self.method.cramped(state.search)
 
     def enlarged(self, state: Drafting) -> Drafting:
         return state._replace(search=self.method.enlarged(state.search))

@@ -164,11 +164,11 @@ def _restarted(search: Search) -> _Next:
     move = attempts.next_move(search)
     fresh, prune, zero, settle = (move == int(kind) for kind in Move)
     start, path = attempts.fresh_start(problem, level, agenda.fresh, ~fresh, search.key)
-    best = level.fit(search.best.path)
+    best, beaten = level.fit(search.best.path), settle & (search.best.score > agenda.rival)
     return _Next(
         setting=start,
         path=select(settle, best, select(prune, pruned(best, search.best.rank), path)),
-        phase=choose((settle, Phase.SETTLE), otherwise=Phase.EXPLORE),
+        phase=choose((beaten, Phase.DONE), (settle, Phase.SETTLE), otherwise=Phase.EXPLORE),
         reason=search.reason,
         attempt=attempts.attempt_from(problem, level, search.attempt.number + 1, start),
         agenda=agenda._replace(

@@ -8,9 +8,10 @@ from functools import partial
 
 import equinox as eqx
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
-from bvpax.control import is_traced, replace, select
+from bvpax.control import replace, select
 from bvpax.kernels import kernel
 from geodesics._activations import ReLU
 from geodesics._certificate import Verified
@@ -18,7 +19,7 @@ from geodesics._collapse import live_directions
 from geodesics._direct import attempts, explore, polish
 from geodesics._direct.attempts import Move
 from geodesics._direct.discrete import Path
-from geodesics._direct.moves import first_mesh, pruned
+from geodesics._direct.moves import first_mesh, pruned, stirred
 from geodesics._direct.phases import advance
 from geodesics._direct.plan import Level, Plan
 from geodesics._direct.stage import Stage
@@ -36,6 +37,8 @@ _BUDGET = 40.0
 _CHEAP_SHARE = 0.075
 _MOST_STARTS = 24
 _MOST_INTERVALS = 256
+_PROGRAM = np.array([0, 0, 1, 1, 2, 3, 4], np.int32)  # which of those in `phases` runs each phase
+_NUDGE = 0.01  # of a neighbour's weights, which may lie on a saddle of this problem
 _DOING = {
     Phase.SETTLE: "settling",
     Phase.PROMOTE: "polishing",
@@ -79,9 +82,10 @@ class Minimiser(Method[Search]):
         sharpens = self.sharpen and isinstance(problem.activation, ReLU)
         plan = dataclasses.replace(self.plan(problem, warm=start is not None), sharpens=sharpens)
         values = jnp.array(values, problem.dtype)
-        search = _init(plan, problem, start, key, jnp.int32(starts), values)
-        # The certificate's arrays are the largest, and only a trace needs them from the start.
-        return replace(search, verified=_unverified(search)) if is_traced(search) else search
+        return _init(plan, problem, start, key, jnp.int32(starts), values)
+
+    def allocated(self, search: Search) -> Search:
+        return replace(search, verified=_unverified(search))
 
     def advance(self, search: Search, evaluations: ArrayLike) -> Search:
         return advance(search, evaluations)
@@ -96,7 +100,17 @@ class Minimiser(Method[Search]):
     def done(self, search: Search) -> Array:
         return search.phase == Phase.DONE
 
+    def phase(self, search: Search) -> Array:
+        return jnp.asarray(_PROGRAM)[search.phase]
+
+    def challenger(self, search: Search, start: Network, rival: Array) -> Search:
+        # It keeps the plan of a random start, and so its compiled programs.
+        return _challenger(search, start, rival)
+
     # The rest serves the host's driver.
+
+    def resumable(self, search: Search) -> bool:
+        return int(search.phase) <= Phase.CERTIFY
 
     def lone_searches(
         self, problem: Problem, best: WeightPath, starts: int, tol: float, key: PRNGKeyArray
@@ -171,18 +185,13 @@ class Direct(Minimiser):
     def plan(self, problem: Problem, warm: bool) -> Plan:
         return Plan.choose(problem, self.intervals, warm)
 
+    def cramped(self, search: Search) -> bool:
+        full = search.reason == Reason.MESH_FULL and not search.exhausted
+        return bool(full) and self.intervals is None and search.plan.last.capacity < _MOST_INTERVALS
+
     def enlarged(self, search: Search) -> Search:
-        """With twice the room, if the mesh was full."""
-        fine = search.plan.fine
-        if (
-            search.reason != Reason.MESH_FULL
-            or search.exhausted
-            or fine is None
-            or self.intervals is not None
-            or fine.capacity >= _MOST_INTERVALS
-        ):
-            return search
-        fine = dataclasses.replace(fine, capacity=2 * fine.capacity)
+        """With twice the room for the polish."""
+        fine = dataclasses.replace(search.plan.last, capacity=2 * search.plan.last.capacity)
         search = dataclasses.replace(
             search,
             plan=dataclasses.replace(search.plan, fine=fine),
@@ -254,7 +263,7 @@ def _init(
         coarse=None,  # pyright: ignore[reportArgumentType]
         fine=None,
         attempt=attempts.attempt_from(problem, plan.coarse, zero, setting),
-        agenda=Agenda(zero + 1, starts, cheap_work, pruned=no, zeroed=no, escapes=zero, lone=no),
+        agenda=Agenda.first(starts, cheap_work),
         progress=Progress.none(tol),
         goal=polish.FIRST_GOAL * tol,
         best=_no_weights(problem, plan),
@@ -279,6 +288,19 @@ def _lone(search: Search, best: Path, move: Array, number: Array) -> Search:
         best=search.best._replace(score=jnp.full_like(search.tol, jnp.inf)),
     )
     path = select(move == Move.PRUNE, pruned(best, number), path)
+    return replace(search, coarse=explore.begin(search, setting, path))
+
+
+@kernel
+def _challenger(search: Search, start: Network, rival: Array) -> Search:
+    problem, level = search.problem, search.plan.coarse
+    setting, path = attempts.warm_start(problem, level, start)
+    search = replace(
+        search,
+        attempt=attempts.attempt_from(problem, level, search.attempt.number, setting),
+        agenda=search.agenda._replace(lone=jnp.bool(True), rival=rival),
+    )
+    path = stirred(path, 0, search.key, _NUDGE)
     return replace(search, coarse=explore.begin(search, setting, path))
 
 

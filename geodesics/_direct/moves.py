@@ -89,7 +89,7 @@ def pruned(path: Path, rank: Array) -> Path:
     """
     mesh, width = path.mesh, path.variables.shape[2]
     V = path.coefficients[:, 0, :, :width]
-    _, directions = jnp.linalg.eigh(V @ V.mT)
+    _, directions = mesh.map(lambda i: jnp.linalg.eigh(V[i] @ V[i].T))
     removed = directions * ((jnp.arange(width) <= width - rank) & in_middle(mesh)[:, None, None])
     return Path(mesh, path.variables - (removed @ removed.mT)[:, None] @ path.variables)
 
@@ -103,13 +103,13 @@ def with_width(path: Path, width: int) -> Path:
     return Path(path.mesh, jnp.pad(variables, ((0, 0), (0, 0), (0, extra), (0, 0))))
 
 
-def stirred(path: Path, first: int, key: PRNGKeyArray) -> Path:
+def stirred(path: Path, first: int, key: PRNGKeyArray, size: float = _STIRRING) -> Path:
     """With random inputs for the neurons from `first` on, so that descent finds a use for them.
 
     Neurons that start idle get no gradient, and those that start alike stay alike.
     """
     width, columns = path.variables.shape[2:]
-    noise = jax.random.normal(key, (width, columns), path.variables.dtype) * _STIRRING / width**0.5
+    noise = jax.random.normal(key, (width, columns), path.variables.dtype) * size / width**0.5
     weights = WeightPath.constant(noise.at[:first].set(0), path.mesh, path.degree)
     added = Path.from_coefficients(path.mesh, weights.coefficients)
     return Path(path.mesh, path.variables + added.variables)

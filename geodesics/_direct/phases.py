@@ -13,10 +13,11 @@ from geodesics._direct.state import Phase, Search
 
 
 def advance(search: Search, evaluations: ArrayLike) -> Search:
+    moving = evaluations != 0
     # The last phase comes first, so that a call does one, and the host can show the next.
     if search.plan.warm:
-        search = when(search.phase == Phase.INSPECT, _inspect, search)
-    search = when(search.phase == Phase.CERTIFY, _certified, search)
+        search = when((search.phase == Phase.INSPECT) & moving, _inspect, search)
+    search = when((search.phase == Phase.CERTIFY) & moving, _certified, search)
     if search.plan.fine:
         search = when(_polishing(search), lambda s: _polished(s, evaluations), search)
     return when(_exploring(search), lambda s: explored(s, evaluations), search)

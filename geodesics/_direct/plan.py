@@ -9,7 +9,7 @@ from jaxtyping import Array
 
 from bvpax.control import is_traced
 from geodesics._activations import ReLU
-from geodesics._chunks import chunk_size, survey_size
+from geodesics._chunks import chunk_size, per_device, survey_size
 from geodesics._direct.discrete import Path
 from geodesics._direct.schemes import Euler, Gauss, RungeKutta4, Scheme
 from geodesics._problem import Problem
@@ -59,7 +59,7 @@ class Level:
         The constants are fitted to two cores of a recent x86 processor.
         """
         words = problem.dtype.itemsize / 4
-        entries = len(problem.inputs) * problem.width
+        entries = problem.samples * problem.width
         velocity = 4e-6 + 3.7e-11 * words * entries * (48 + problem.width)
         memory = 5e-10 * words * self.pairs * self.size
         return intervals * (self.scheme.evaluations * velocity) + memory
@@ -73,7 +73,7 @@ class Level:
 
     def floats(self, problem: Problem) -> int:
         """About how many numbers the search holds at once, counting copies and the halved mesh."""
-        samples = max(chunk_size(problem), survey_size(problem))
+        samples = max(chunk_size(problem), per_device(problem, survey_size(problem)))
         saved = self.scheme.degree + 1 if isinstance(self.scheme, Gauss) else 0
         nodes = self.capacity * samples * problem.width
         return (6 * self.pairs + 20) * self.size + (8 + 2 * saved) * nodes
@@ -109,8 +109,9 @@ class Plan:
         return self.fine or self.coarse
 
     def bytes(self, problem: Problem) -> int:
+        """On each device."""
         levels = {self.coarse, self.last}
         searching = sum(level.floats(problem) for level in levels)
         # The result holds A and B on every interval, and a few more such arrays pass by.
-        result = (2 * self.last.capacity + 8) * len(problem.inputs) * problem.width
+        result = (2 * self.last.capacity + 8) * per_device(problem, problem.samples) * problem.width
         return problem.dtype.itemsize * (searching + result)

@@ -41,7 +41,8 @@ class Preconditioner(eqx.Module):
 
 def random_output_direction(problem: Problem, final: State, key: PRNGKeyArray) -> State:
     """For each sample, a vector whose covariance is the Hessian of its share of the cost."""
-    signs = jax.random.rademacher(key, problem.targets.T.shape, problem.dtype)
+    # Drawn sample by sample, so that rows of padding leave the others' signs as they are.
+    signs = jax.random.rademacher(key, problem.targets.shape, problem.dtype).T
     if problem.loss == "mse":
         direction = 2**0.5 * signs
     else:
@@ -62,10 +63,10 @@ def kronecker_preconditioner(
 
     def factors(i: Array) -> tuple[Array, Array, Array]:
         inputs = features(passes.states[i], problem.activation, problem.bias)
-        # Padded into one call: two batched LAPACK calls at once can deadlock a two-core CPU.
+        # Padded to go one after the other: batched LAPACK calls at once can deadlock a CPU.
         outputs = pad_rows(momenta[i], len(inputs))
         moments = jnp.stack([outputs @ outputs.T, (inputs * problem.shares) @ inputs.T])
-        values, vectors = jnp.linalg.eigh(moments)
+        values, vectors = jax.lax.map(jnp.linalg.eigh, moments)
         return vectors[0, : problem.width], vectors[1], jnp.outer(*jnp.maximum(values, 0))
 
     left, right, stiffness = mesh.map(factors)

@@ -73,6 +73,12 @@ class Agenda(NamedTuple):
     zeroed: Bool[Array, ""]  # whether the collapsed branch has been tried
     escapes: Int[Array, ""]  # from saddles
     lone: Bool[Array, ""]  # whether the first attempt is to be the only one
+    rival: Float[Array, ""]  # the search is given up if its attempts all end with a larger J
+
+    @classmethod
+    def first(cls, wanted: Array, cheap_work: Array) -> "Agenda":
+        no, nobody = jnp.bool(False), jnp.full_like(cheap_work, jnp.inf)
+        return cls(jnp.int32(1), wanted, cheap_work, no, no, jnp.int32(0), no, nobody)
 
 
 class Progress(NamedTuple):

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 from geodesics._figures import style
 from geodesics._geodesic import Geodesic
+from geodesics._sharding import gather
 
 _POINTS = 161
 _MOST_SAMPLES = 48
@@ -29,6 +30,7 @@ def plot_overview(geodesic: Geodesic, figure: Figure | None = None) -> Figure:
     """
     figure = Figure(figsize=(12, 3.7), layout="constrained") if figure is None else figure
     forward, backward, spectrum = figure.subplots(1, 3, sharex=True)
+    geodesic = gather(geodesic)
     problem, p = geodesic.problem, np.linspace(0, 1, _POINTS)
     # One depth at a time, so that only the samples to be drawn are kept.
     A, B = (

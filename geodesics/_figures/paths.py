@@ -7,6 +7,7 @@ from matplotlib.colors import Normalize
 
 from geodesics._figures import style
 from geodesics._geodesic import Geodesic
+from geodesics._sharding import gather
 
 _PARTS = 4  # of each interval, for a continuous path to look smooth
 
@@ -16,7 +17,8 @@ def plot_paths(geodesic: Geodesic, ax: Axes | None = None, *, samples: int = 6) 
 
     The plane is that of their two principal components, about the samples' mean at each p.
     """
-    problem, mesh = geodesic._single().problem, geodesic.weights.mesh
+    geodesic = gather(geodesic._single())
+    problem, mesh = geodesic.problem, geodesic.weights.mesh
     nodes, parts = np.asarray(mesh.nodes)[: int(mesh.count) + 1], 1 if geodesic.finite else _PARTS
     p = np.interp(np.arange(parts * (len(nodes) - 1) + 1) / parts, np.arange(len(nodes)), nodes)
     shares = np.asarray(problem.shares)

@@ -32,7 +32,16 @@ def test_a_batch_matches_the_references_and_bad_members_fail_alone():
     np.testing.assert_allclose(last.model(INPUTS[0]), last.A(1.0)[0], atol=1e-8)
 
 
-@pytest.mark.parametrize("option", [{"max_seconds": 5}, {"progress": True}])
+def test_grad_needs_no_jit():
+    def objective(decay):
+        geodesic = geo.solve(problem_at(2.0, decay), method=geo.Layers(6))
+        return geodesic.objective, geodesic.model.penalty()
+
+    slope, penalty = jax.grad(objective, has_aux=True)(0.01)
+    assert slope == pytest.approx(float(penalty), rel=1e-12)
+
+
+@pytest.mark.parametrize("option", [{"max_seconds": 5}, {"progress": True}, {"checkpoint": "x"}])
 def test_the_hosts_features_are_refused_under_a_trace(option):
     problem = problem_at(4.0)
     with pytest.raises(ValueError, match="need the host"):

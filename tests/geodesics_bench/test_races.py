@@ -38,7 +38,8 @@ def test_scipys_jacobians_of_the_test_set_are_right(number):
 def test_both_general_solvers_reach_a_reference():
     reference = pytest.approx(SOFTPLUS_REFERENCES[2, 4, 4][0], rel=1e-6)
     assert general_solvers.with_scipy(2, 4, 4, 12, 1e-4) == reference
-    assert general_solvers.Transcription(2, 4, 12, 4).solve(4) == reference
+    ipopt = general_solvers.Transcription(2, 4, 12, 4)
+    assert ipopt.solve(4) == reference and ipopt.solve(4, stages=1) == reference
 
 
 @pytest.mark.parametrize("trainer", [adam.in_jax, adam.in_torch])
@@ -53,7 +54,9 @@ def test_adams_first_step_follows_the_sign_of_our_gradient(trainer):
     np.testing.assert_allclose(step[clear], -0.01 * np.sign(gradient[clear]), rtol=0.01)
 
 
-RACES = [name for name in BENCHMARKS if name.startswith(("race", "startup", "growth", "wide"))]
+RACES = [
+    name for name in BENCHMARKS if name.startswith(("race", "startup", "growth", "wide", "cost"))
+]
 
 
 @pytest.mark.parametrize(

@@ -51,15 +51,16 @@ def _scipy(*case: int) -> Settings:
             )
 
 
-def _ipopt(width: int, samples: int, depth: int) -> Settings:
+def _ipopt(width: int, samples: int, depth: int, stages: int = 0) -> Settings:
     def build(intervals: int, degree: int) -> Callable[[], float]:
-        return partial(peers.Transcription(width, samples, intervals, degree).solve, depth)
+        return partial(peers.Transcription(width, samples, intervals, degree).solve, depth, stages)
 
     for mesh in ((2, 5), (3, 4), (4, 4), (6, 4), (8, 4), (10, 4), (12, 4), (16, 4)):
         yield "{} intervals of degree {}".format(*mesh), partial(build, *mesh)
 
 
-SIDES = {"SciPy": _scipy, "IPOPT": _ipopt, "solve, one start": _one_start, "solve": _defaults}
+PEERS = {"SciPy": _scipy, "IPOPT": _ipopt, "IPOPT, from half the depth": partial(_ipopt, stages=1)}
+SIDES = PEERS | {"solve, one start": _one_start, "solve": _defaults}
 
 
 def _best(settings: Settings, reference: float, repeats: int) -> tuple[str, Timing]:
@@ -80,7 +81,7 @@ def _best(settings: Settings, reference: float, repeats: int) -> tuple[str, Timi
 def run(width: int, samples: int, depth: int, repeats: int = 3) -> list[Row]:
     reference = SOFTPLUS_REFERENCES[width, samples, depth][0]
     best = {side: _best(s(width, samples, depth), reference, repeats) for side, s in SIDES.items()}
-    solved = [best[peer][1].median for peer in ("SciPy", "IPOPT") if best[peer][1].median > 0]
+    solved = [best[peer][1].median for peer in PEERS if best[peer][1].median > 0]
     return [
         {"width": width, "samples": samples, "depth": depth, "side": side, "settings": settings}
         | timing.row()

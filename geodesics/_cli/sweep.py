@@ -1,0 +1,91 @@
+"""`geodesics sweep`: from a table to a saved grid of results."""
+
+import contextlib
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import typer
+import xarray as xr
+
+from geodesics._cli.output import check_destination, json_number, note
+from geodesics._cli.task import Task
+from geodesics._extras import required
+from geodesics._host import deferred_interrupt
+from geodesics._problem import Problem
+from geodesics._summary import format_rows
+from geodesics._sweep.dataset import save_sweep
+from geodesics._sweep.run import sweep
+from geodesics._sweep.summary import point_rows, points_of, summary_rows
+
+_INTERRUPTED = 130
+
+
+def grid(**options: list[str] | None) -> dict[str, Any]:
+    """An option may list its values, or be repeated."""
+
+    def numbers(name: str, texts: list[str]) -> list[float]:
+        text = " ".join(texts)
+        try:
+            return [float(word) for word in re.findall(r"[^\s,]+", text)]
+        except ValueError:
+            option = name.replace("_", "-")
+            raise ValueError(f"--{option} takes numbers such as 1,2,4, not {text!r}.") from None
+
+    return {name: numbers(name, texts) for name, texts in options.items() if texts}
+
+
+def destinations(out: Path | None, folder: Path | None, data: Path) -> tuple[Path, Path]:
+    """The names stay the same from run to run, since that is how a sweep resumes."""
+    chosen = out or Path("sweep.nc")
+    folder = folder or chosen.with_name(f"{chosen.name}.points")
+    if out is None and chosen.exists() and not folder.exists():
+        raise ValueError(f"{chosen} exists, and may be another sweep's. Name a file with --out.")
+    if folder.resolve() == chosen.resolve():
+        raise ValueError(f"--folder and --out are both {chosen}. Give each its own name.")
+    check_destination(chosen, data)
+    return chosen, folder
+
+
+def run(
+    task: Task, problem: Problem, out: Path, folder: Path, scheduler: str | None, options: dict
+) -> xr.Dataset:
+    encoding, held_out = task.encoding, None
+    if len(task.test):
+        held_out = encoding.encode_inputs(task.test), encoding.encode_targets(task.test)
+    cluster = required("distributed", "dask").Client(scheduler) if scheduler else None
+    with cluster or contextlib.nullcontext():
+        dataset = sweep(problem, held_out=held_out, folder=folder, client=cluster, **options)
+    with deferred_interrupt():
+        dataset.attrs["table_encoding"] = encoding.to_json()
+        save_sweep(dataset, out)
+    return dataset
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_plain, value))
+    return json_number(value) if isinstance(value, float) else value
+
+
+def print_sweep(dataset: xr.Dataset, as_json: bool, fields: dict, rows: dict[str, str]) -> None:
+    if not as_json:
+        typer.echo(f"Sweep\n{format_rows(summary_rows(dataset) | rows)}")
+        return
+    points = [{name: _plain(v) for name, v in point.items()} for point in points_of(dataset)]
+    common = {"samples": int(dataset.attrs["samples"]), "complete": bool(dataset.attrs["complete"])}
+    typer.echo(json.dumps(common | fields | {"points": points}))
+
+
+def show(dataset: xr.Dataset, out: Path, as_json: bool) -> None:
+    if not as_json:
+        typer.echo(pd.DataFrame(point_rows(dataset)).to_string(index=False, max_rows=60) + "\n")
+    print_sweep(dataset, as_json, {"out": str(out)}, {"saved": str(out)})
+    if not dataset.attrs["complete"]:
+        note("Interrupted. The same command will do the rest.")
+        raise typer.Exit(_INTERRUPTED)
+    if np.all(dataset.outcome == "failed"):
+        raise ValueError("Every point failed.")

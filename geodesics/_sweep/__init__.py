@@ -1,0 +1,1 @@
+"""Many solves of one problem, over a grid of settings."""

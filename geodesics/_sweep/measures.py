@@ -1,0 +1,113 @@
+"""What a sweep keeps of each geodesic."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from geodesics._certificate import Certificate, accuracy_for
+from geodesics._chunks import averaged
+from geodesics._collapse import live_directions
+from geodesics._dynamics import through_layers
+from geodesics._energies import stable_cost_of_identity
+from geodesics._geodesic import Geodesic
+from geodesics._integrate import State, through_intervals
+from geodesics._outcome import Reason
+from geodesics._problem import Problem
+from geodesics._storage import fields_of
+from geodesics._summary import rank_range
+from geodesics._weights import WeightPath
+
+Rows = tuple[Array, Array]  # inputs and targets
+
+
+class Record(NamedTuple):
+    """The result of a job, in plain values and NumPy arrays."""
+
+    values: dict
+    weights: WeightPath | None = None
+
+    @classmethod
+    def broken(cls, error: BaseException) -> "Record":
+        cause = f"{type(error).__name__}: {error}".splitlines()[0][:200]
+        return cls({"outcome": "failed", "reason": cause})
+
+    @property
+    def objective(self) -> float:
+        return self.values.get("objective", np.inf)
+
+    @property
+    def certified(self) -> bool:
+        return self.values.get("certified", False)
+
+    @property
+    def has_path(self) -> bool:
+        return "objective" in self.values
+
+    @property
+    def worth_following(self) -> bool:
+        """Every search tries a collapsed path for itself."""
+        return self.has_path and not self.values["collapsed"]
+
+    def beats(self, other: "Record") -> bool:
+        return self.objective < other.objective and self.certified >= other.certified
+
+
+class Measures(NamedTuple):
+    values: dict[str, Array]
+    reason: Array
+    certificate: Certificate
+    weights: WeightPath
+
+    def record(self, depth: float, seconds: float) -> Record:
+        """Of one geodesic, whose arrays are on the host."""
+        reason, certificate = Reason(int(self.reason)), self.certificate
+        values = {"outcome": reason.outcome, "reason": reason.label, "seconds": seconds}
+        if not np.isfinite(self.values["objective"]):
+            return Record(values)
+        numbers = self.values | fields_of(certificate)
+        values |= {name: np.asarray(value).tolist() for name, value in numbers.items()}
+        values["rank_range"] = rank_range(certificate, values["hamiltonian"], depth)
+        values["certified"] = reason is Reason.CERTIFIED
+        used = np.count_nonzero(self.weights.lengths)
+        weights = WeightPath(self.weights.lengths[:used], self.weights.coefficients[:used])
+        return Record(values, weights)
+
+
+def _error(problem: Problem, final: State) -> Float[Array, ""]:
+    if problem.loss == "mse":
+        return problem.cost(final)
+    wrong = jnp.argmax(problem.outputs(final), axis=0) != jnp.argmax(problem.targets, axis=1)
+    return jnp.where(jnp.all(jnp.isfinite(final)), problem.shares @ wrong, jnp.nan)
+
+
+def _test_error(geodesic: Geodesic, held_out: Rows) -> Float[Array, ""]:
+    weights = geodesic.weights
+
+    def on_chunk(chunk: Problem) -> Array:
+        start, given = chunk.initial_state(), (chunk.depth, chunk.activation)
+        if geodesic.finite:
+            layers = weights.coefficients[:, 0], weights.mesh.lengths
+            return _error(chunk, through_layers(start, *layers, *given)[0])
+        return _error(chunk, through_intervals(start, weights, *given, accuracy_for(chunk, 1))[0])
+
+    equal = jnp.ones(len(held_out[0]), geodesic.problem.dtype)
+    return averaged(on_chunk, geodesic.problem.with_samples(*held_out, equal))
+
+
+def measured(geodesic: Geodesic, held_out: Rows | None) -> Measures:
+    problem, weights, (states, _, final) = geodesic.problem, geodesic.weights, geodesic.trajectory
+    mesh = weights.mesh
+    costs = mesh.map(lambda i: stable_cost_of_identity(problem, jnp.nan_to_num(states[i])))
+    values = {
+        "objective": geodesic.objective,
+        "train_error": _error(problem, final),
+        "hamiltonian": geodesic.hamiltonian,
+        "min_cost_of_identity": jnp.min(costs, where=mesh.active, initial=jnp.inf),
+        "spectral_rank": live_directions(problem, weights),
+        "collapsed": geodesic.collapsed,
+    }
+    if held_out:
+        values["test_error"] = _test_error(geodesic, held_out)
+    return Measures(values, geodesic.outcome.code, geodesic.certificate, weights)

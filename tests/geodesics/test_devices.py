@@ -1,0 +1,136 @@
+"""One problem or one sweep over several devices, processes and Dask workers on this machine."""
+
+import json
+import math
+import os
+import re
+import runpy
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import jax
+import numpy as np
+import optax
+import pytest
+import xarray as xr
+from distributed import Client, LocalCluster
+
+import geodesics as geo
+from geodesics._sweep.folder import Folder
+
+PROGRAMS = Path(__file__).with_name("on_devices.py")
+shared = SimpleNamespace(**runpy.run_path(str(PROGRAMS)))
+COLLECTIVE = re.compile(r"= (.*) (all-\w+|all-to-all|collective-\w+|reduce-scatter)(?:-start)?\(")
+
+
+def outputs(devices, *calls, dump=None):
+    environment = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices), "JAX_PLATFORMS": "cpu"}
+    if dump:  # a program that comes from the cache is not dumped
+        flags = f"{os.environ.get('XLA_FLAGS', '')} --xla_dump_to={dump} --xla_dump_hlo_as_text"
+        flags += " --xla_dump_hlo_module_re=jit_(_.*|certify)"
+        environment |= {"XLA_FLAGS": flags, "JAX_ENABLE_COMPILATION_CACHE": "false"}
+    commands = [[sys.executable, PROGRAMS, *map(str, call)] for call in calls]
+    processes = [subprocess.Popen(c, env=environment, stdout=subprocess.PIPE) for c in commands]
+    try:
+        texts = [process.communicate(timeout=600)[0] for process in processes]
+        return [json.loads(re.findall(b"result (.*)", text)[0]) for text in texts]
+    finally:
+        for process in processes:
+            process.kill()
+
+
+def assert_only_sums_of_weights_cross(dump, capacity, width, rows):
+    """No dimension of what is sent may count samples, and none of it may outgrow the weights."""
+    text = "".join(file.read_text() for file in dump.glob("*cpu_after_optimizations.txt"))
+    found = COLLECTIVE.findall(text)
+    shapes = [json.loads(s) for types, _ in found for s in re.findall(r"\[[\d,]*\]", types)]
+    assert {kind for _, kind in found} == {"all-reduce"}
+    assert any(
+        shape[0] == capacity and shape[2:] == [width, width + 1] for shape in shapes if shape
+    )
+    assert not {size for shape in shapes for size in shape} & set(rows)
+    # The most is the certificate's: W at nine points of each interval, for two runs.
+    assert max(map(math.prod, shapes)) <= 18 * capacity * width * (width + 1)
+
+
+def test_four_devices_match_one_and_send_only_weights(tmp_path, scipy_check):
+    (found,) = outputs(4, ("sharded_solve", tmp_path), dump=tmp_path / "programs")
+    g, alone = geo.load(tmp_path / "sharded.nc"), geo.solve(shared.problem(), method=shared.METHOD)
+    assert found["parts"] == [11] * 4 and g.certified
+    assert g.objective == pytest.approx(float(alone.objective), rel=1e-10)
+    truth = scipy_check(shared.problem(), g.weights, "softplus4")
+    for B in (found["B"], g.B(0.3)):
+        np.testing.assert_allclose(B, truth.B(0.3), atol=1e-6)
+    assert_only_sums_of_weights_cross(tmp_path / "programs", 64, 2, rows=[11, 41, 44])
+
+
+@pytest.mark.slow
+def test_a_large_problem_sends_only_weights_too(tmp_path):
+    outputs(4, ("large_solve", tmp_path), dump=tmp_path / "programs")
+    g = geo.load(tmp_path / "large.nc")
+    assert g.objective == pytest.approx(float(geo.certify(shared.large(), g).objective), rel=1e-10)
+    alone = geo.solve(shared.large(), method=geo.Layers(4, effort=0.01))
+    assert g.objective == pytest.approx(float(alone.objective), rel=0.02)
+    rows = [20_001, 20_004, 5001, 2501, 4096, 1024]
+    assert_only_sums_of_weights_cross(tmp_path / "programs", 4, 96, rows)
+
+
+@pytest.mark.slow
+def test_a_sharded_solve_has_derivatives(tmp_path):
+    expected = jax.grad(shared.objective)(0.01, lambda problem: problem)
+    assert outputs(4, ("derivative", tmp_path)) == [pytest.approx(float(expected), rel=1e-5)]
+
+
+def test_a_sweep_over_four_devices_matches_one(tmp_path):
+    np.testing.assert_allclose(outputs(4, ("sweep", tmp_path))[0], shared.sweep(None), rtol=1e-6)
+
+
+def test_two_processes_stop_resume_and_end_together(tmp_path):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    first, second = outputs(1, *(("two_processes", tmp_path, address, n) for n in range(2)))
+    assert first == second and first["first"] == "budget"
+    assert "The processes differ in the problem" in first["refusal"]
+    alone = geo.solve(shared.problem(), method=shared.LAYERS)
+    assert first["J"] == pytest.approx(float(alone.objective), rel=1e-6)
+    np.testing.assert_allclose(geo.load(tmp_path / "two.nc").A(0.5), alone.A(0.5), atol=1e-4)
+    # What two processes stored, one can resume.
+    resumed = geo.solve(shared.problem(), method=shared.LAYERS, checkpoint=tmp_path / "state.npz")
+    assert resumed.objective == pytest.approx(first["J"], rel=1e-12)
+
+
+def test_what_would_send_samples_is_refused():
+    problem = geo.shard(shared.problem())
+    with pytest.raises(ValueError, match="Minibatches"):
+        geo.solve(problem, method=geo.Layers(6, optimizer=optax.sgd(0.1), epochs=1, batch_size=2))
+    with pytest.raises(ValueError, match="cannot shard"):
+        geo.solve(problem, method=geo.Collocation())
+    with pytest.raises(ValueError, match="Do not shard"):
+        geo.sweep(problem)
+
+
+def test_a_sweep_on_dask_survives_a_killed_worker(monkeypatch):
+    def keep_and_kill(folder, job, record):
+        keep(folder, job, record)
+        if not killed:
+            busy = next(worker for worker, tasks in client.processing().items() if tasks)
+            killed.append(client.run(os.getpid, workers=[busy])[busy])
+            os.kill(killed[0], signal.SIGKILL)
+
+    grid = {"depth": [1, 2, 3], "seed": [0, 1, 2], "method": shared.LAYERS, "keep_paths": True}
+    here, keep, killed = geo.sweep(shared.problem(), **grid), Folder.keep, []
+    monkeypatch.setattr(Folder, "keep", keep_and_kill)
+    local = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_port": 0}
+    local |= {"scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, **local) as cluster,
+        Client(cluster) as client,
+    ):
+        there = geo.sweep(shared.problem(), **grid, client=client)
+    assert killed and there.certified.all()
+    xr.testing.assert_identical(there.drop_vars("seconds"), here.drop_vars("seconds"))
