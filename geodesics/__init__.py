@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from geodesics._figures.along import plot_energies as plot_energies
     from geodesics._figures.along import plot_spectra as plot_spectra
     from geodesics._figures.collapse import plot_collapse as plot_collapse
+    from geodesics._figures.layers import plot_layers as plot_layers
     from geodesics._figures.overview import plot_overview as plot_overview
     from geodesics._figures.paths import plot_convergence as plot_convergence
     from geodesics._figures.paths import plot_paths as plot_paths
@@ -35,6 +36,14 @@ if TYPE_CHECKING:
     from geodesics._problem import Problem as Problem
     from geodesics._rank.estimate import estimate_rank as estimate_rank
     from geodesics._rank.result import RankEstimate as RankEstimate
+    from geodesics._reading.analysis import analyze_layers as analyze_layers
+    from geodesics._reading.cells import abstraction as abstraction
+    from geodesics._reading.cells import cross_context_accuracy as cross_context_accuracy
+    from geodesics._reading.heads import AuxiliaryHeads as AuxiliaryHeads
+    from geodesics._reading.probes import Probe as Probe
+    from geodesics._reading.probes import probe as probe
+    from geodesics._reading.probes import probe_layers as probe_layers
+    from geodesics._reading.reduction import Reduction as Reduction
     from geodesics._report import write_report as write_report
     from geodesics._sharding import gather as gather
     from geodesics._sharding import shard as shard
@@ -50,6 +59,7 @@ __version__ = "0.1.0"
 
 # Names load on first use, so that a command can configure JAX before it is imported.
 _MODULES = {
+    "AuxiliaryHeads": "_reading.heads",
     "Certificate": "_certificate",
     "Collocation": "_boundary",
     "Curvature": "_curvature",
@@ -61,13 +71,18 @@ _MODULES = {
     "LeakyResNet": "_models",
     "MultipleShooting": "_boundary",
     "Outcome": "_outcome",
+    "Probe": "_reading.probes",
     "Problem": "_problem",
     "RankEstimate": "_rank.result",
+    "Reduction": "_reading.reduction",
     "Softplus": "_activations",
     "SolveError": "_outcome",
     "WeightPath": "_weights",
+    "abstraction": "_reading.cells",
+    "analyze_layers": "_reading.analysis",
     "certify": "_certify",
     "cost_of_identity": "_energies",
+    "cross_context_accuracy": "_reading.cells",
     "curvature": "_curvature",
     "diagnose": "_diagnostics",
     "estimate_rank": "_rank.estimate",
@@ -81,10 +96,13 @@ _MODULES = {
     "plot_collapse": "_figures.collapse",
     "plot_convergence": "_figures.paths",
     "plot_energies": "_figures.along",
+    "plot_layers": "_figures.layers",
     "plot_overview": "_figures.overview",
     "plot_paths": "_figures.paths",
     "plot_rank": "_figures.rank",
     "plot_spectra": "_figures.along",
+    "probe": "_reading.probes",
+    "probe_layers": "_reading.probes",
     "prune": "_directions",
     "save_sweep": "_sweep.dataset",
     "shard": "_sharding",
@@ -92,14 +110,17 @@ _MODULES = {
     "sweep": "_sweep.run",
     "write_report": "_report",
 }
+_SUBMODULES = "abstraction_dynamics", "fields", "pretrained"
 __all__ = list(_MODULES)  # pyright: ignore[reportUnsupportedDunderAll]
 
 
 def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return importlib.import_module(f"{__name__}.{name}")
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:
-    return [*_MODULES, "__version__"]
+    return [*_MODULES, *_SUBMODULES, "__version__"]

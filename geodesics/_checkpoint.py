@@ -28,7 +28,7 @@ _WRITING_SHARE = 0.05  # of the time, at most
 
 def _is_rebuilt(node: Any) -> bool:
     """The key never changes. Without the arrays of samples, any number of devices can resume."""
-    is_key = isinstance(node, jax.Array) and jax.dtypes.issubdtype(node.dtype, jax.dtypes.prng_key)
+    is_key = isinstance(node, jax.Array) and jax.numpy.issubdtype(node.dtype, jax.dtypes.prng_key)
     return is_key or isinstance(node, Problem | Verified)
 
 

@@ -54,6 +54,12 @@ def finite(name: str, values: Any) -> Array:
     return array
 
 
+def floats(values: Any, name: str = "An array") -> Array:
+    """Whole numbers become floats, and floats keep their precision."""
+    array = finite(name, values)
+    return array.astype(jnp.result_type(array, float))
+
+
 def phase_point(A: Any, B: Any, width: int, dtype: DTypeLike) -> tuple[Array, Array]:
     A, B = finite("A", A).astype(dtype), finite("B", B).astype(dtype)
     if A.shape != B.shape or A.ndim != 2 or A.shape[1] != width:
@@ -175,6 +181,13 @@ def positive(name: str, value: ArrayLike, dtype: DTypeLike) -> Float[Array, ""]:
             f"{name} must be positive and finite in {array.dtype}, not {value}. "
             "Pass a number above zero, or leave it out for the default."
         )
+    return array
+
+
+def depths(p: ArrayLike, dtype: DTypeLike) -> Array:
+    array = jnp.asarray(p, dtype)
+    if not is_traced(p) and not np.all((np.asarray(p) >= 0) & (np.asarray(p) <= 1)):
+        raise ValueError(f"p must lie in [0, 1], not {p}.")
     return array
 
 

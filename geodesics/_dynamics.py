@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
+from bvpax import Mesh
 from geodesics._activations import Activation
 
 States = Float[Array, "*batch w n"]
@@ -40,6 +41,12 @@ def through_layers(
 ) -> tuple[States, Float[Array, "layers w n"]]:
     """A after the last layer, and before each one."""
     return lax.scan(lambda A, row: (layer(A, *row, depth, activation), A), A, (weights, steps))
+
+
+def on_polygon(mesh: Mesh, nodes: Float[Array, "capacity+1 w n"], p: Array) -> Array:
+    """A at the depths p, on the straight lines between the nodes."""
+    index, s = mesh.locate(p)
+    return nodes[index] + s[..., None, None] * (nodes[index + 1] - nodes[index])
 
 
 def momentum_velocity(

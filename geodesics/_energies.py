@@ -70,6 +70,17 @@ def cost_of_identity(
     return Metric(features, gamma, relative).inner(A, A)
 
 
+def singular_values(A: Float[Array, "rows columns"]) -> Float[Array, " k"]:
+    # Not `svdvals`, which on a CPU allocates the N × N factor that it does not return.
+    return jnp.linalg.svd(A, full_matrices=False, compute_uv=False)
+
+
+def stable_rank(spectrum: Float[Array, " k"]) -> Scalar:
+    """‖A‖²_* / ‖A‖², from the singular values, the largest first."""
+    relative = spectrum / jnp.where(spectrum[0] > 0, spectrum[0], 1)
+    return jnp.sum(relative) ** 2 / jnp.maximum(jnp.sum(relative**2), 1)
+
+
 def check_gamma(gamma: ArrayLike) -> None:
     if not is_traced(gamma) and not 0 <= np.asarray(gamma) < np.inf:
         raise ValueError(f"gamma must be zero or positive, and finite, not {gamma}.")
@@ -121,14 +132,13 @@ def energies(
     metric = Metric(features, gamma, relative)
     identity, squared_speed = metric.inner(A, A), metric.inner(velocity, velocity)
     kinetic, potential = squared_speed / (2 * depth), -depth / 2 * identity
-    # Not `svdvals`, which on a CPU allocates the N × N factor that it does not return.
-    spectrum = jnp.linalg.svd(A, full_matrices=False, compute_uv=False)
+    spectrum = singular_values(A)
     size = jnp.maximum(jnp.sum(A**2), jnp.finfo(A.dtype).tiny)
     return Energies(
         gamma=metric.gamma,
         cost_of_identity=Metric(features, 0, False).inner(A, A),
         stable_cost_of_identity=identity,
-        stable_rank=jnp.sum(spectrum) ** 2 / size,
+        stable_rank=stable_rank(spectrum),
         speed=jnp.sqrt(squared_speed),
         kinetic_energy=kinetic,
         potential_energy=potential,

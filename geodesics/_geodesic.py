@@ -11,6 +11,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 
 from bvpax.control import is_traced, replace
 from bvpax.kernels import kernel
+from geodesics import _checks as checks
 from geodesics._between import Route, integrated
 from geodesics._certificate import Certificate, Trajectory, Verified
 from geodesics._collapse import is_collapsed, live_directions
@@ -117,10 +118,7 @@ class Geodesic(eqx.Module):
         return rows[..., : self.problem.samples, :] if self.problem.shards else rows
 
     def _depths(self, p: ArrayLike) -> Array:
-        depths = jnp.asarray(p, self._single().problem.dtype)
-        if not is_traced(depths) and not jnp.all((depths >= 0) & (depths <= 1)):
-            raise ValueError(f"p must lie in [0, 1], not {p}.")
-        return depths
+        return checks.depths(p, self._single().problem.dtype)
 
 
 def assemble(

@@ -11,8 +11,8 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from bvpax import Mesh
 from geodesics import _checks as checks
 from geodesics._activations import Activation, as_activation
-from geodesics._dynamics import pad_rows, through_layers
-from geodesics._integrate import Accuracy, Interval
+from geodesics._dynamics import on_polygon, pad_rows, through_layers
+from geodesics._integrate import Accuracy, Interval, State
 from geodesics._weights import WeightPath, layers_near_identity, near_identity
 
 
@@ -23,7 +23,14 @@ def _column(x: ArrayLike, in_size: int, like: Array) -> Float[Array, "w 1"]:
             f"The model takes one input of shape ({in_size},), not {x.shape}. "
             "For a batch, use jax.vmap(model)."
         )
-    return pad_rows(x.astype(jnp.result_type(x, like))[:, None], like.shape[-2])
+    return _columns(x[None], in_size, like)
+
+
+def _columns(inputs: ArrayLike, in_size: int, like: Array) -> State:
+    inputs = jnp.asarray(inputs)
+    if inputs.shape[1:] != (in_size,):
+        raise ValueError(f"inputs must have shape (samples, {in_size}), not {inputs.shape}.")
+    return pad_rows(inputs.astype(jnp.result_type(inputs, like)).T, like.shape[-2])
 
 
 class LeakyResNet(eqx.Module):
@@ -72,23 +79,46 @@ class LeakyResNet(eqx.Module):
 
     def __call__(self, x: Float[ArrayLike, " in_size"]) -> Float[Array, " out_size"]:
         start = _column(x, self.in_size, self.weights.coefficients)
-        return _flow(self, start)[: self.out_size, 0]
+        return _flow(self, start)[0][: self.out_size, 0]
+
+    def activations(
+        self, inputs: Float[ArrayLike, "n in_size"], p: ArrayLike
+    ) -> Float[Array, "*p n w"]:
+        """A for a batch of inputs, at a depth p in [0, 1] or at an array of them."""
+        start = _columns(inputs, self.in_size, self.weights.coefficients)
+        p = checks.depths(p, start.dtype)
+        return _flow_to(self, start, p.ravel()).mT.reshape(*p.shape, *start.T.shape)
 
     def penalty(self) -> Float[Array, ""]:
         """∫‖W‖² dp / (2D): what the weight decay multiplies in J."""
         return self.weights.squared_norm() / (2 * self.depth)
 
 
+def _interval(model: LeakyResNet, index: Array, dtype: DTypeLike) -> Interval:
+    weights = jax.tree.map(lambda array: array.astype(dtype), model.weights)
+    accuracy = Accuracy(model.tol or (1e-10 if dtype == jnp.float64 else 1e-6))
+    return Interval.of(weights, index, model.depth, model.activation, accuracy, model.adjoint)
+
+
 @eqx.filter_jit
-def _flow(model: LeakyResNet, start: Float[Array, "w 1"]) -> Float[Array, "w 1"]:
-    weights = jax.tree.map(lambda array: array.astype(start.dtype), model.weights)
-    accuracy = Accuracy(model.tol or (1e-10 if start.dtype == jnp.float64 else 1e-6))
+def _flow(model: LeakyResNet, start: State) -> tuple[State, Float[Array, "intervals w n"]]:
+    """A at the end, and before each interval."""
 
-    def cross(A: Array, i: Array) -> tuple[Array, None]:
-        interval = Interval.of(weights, i, model.depth, model.activation, accuracy, model.adjoint)
-        return interval.forward(A), None
+    def cross(A: Array, i: Array) -> tuple[Array, Array]:
+        return _interval(model, i, start.dtype).forward(A), A
 
-    return lax.scan(cross, start, jnp.arange(len(weights.lengths)))[0]
+    return lax.scan(cross, start, jnp.arange(len(model.weights.lengths)))
+
+
+@eqx.filter_jit
+def _flow_to(model: LeakyResNet, start: State, p: Array) -> Float[Array, "depths w n"]:
+    _, states = _flow(model, start)
+
+    def reach(p: Array) -> State:
+        index, s = model.weights.mesh.locate(p)
+        return _interval(model, index, start.dtype).forward(states[index], 0.0, s)
+
+    return lax.map(reach, p)
 
 
 class FiniteLeakyResNet(eqx.Module):
@@ -135,6 +165,17 @@ class FiniteLeakyResNet(eqx.Module):
         start = _column(x, self.in_size, self.weights)
         final, _ = through_layers(start, self.weights, self.steps, self.depth, self.activation)
         return final[: self.out_size, 0]
+
+    def activations(
+        self, inputs: Float[ArrayLike, "n in_size"], p: ArrayLike | None = None
+    ) -> Float[Array, "*p n w"]:
+        """A for a batch of inputs: before each layer and after the last, or at the depths p."""
+        start = _columns(inputs, self.in_size, self.weights)
+        final, states = through_layers(start, self.weights, self.steps, self.depth, self.activation)
+        nodes = jnp.concatenate([states, final[None]])
+        if p is None:
+            return nodes.mT
+        return on_polygon(weight_path(self).mesh, nodes, checks.depths(p, start.dtype)).mT
 
     def penalty(self) -> Float[Array, ""]:
         """Σ ρ ‖W‖² / (2D): what the weight decay multiplies in J."""

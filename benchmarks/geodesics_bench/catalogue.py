@@ -4,7 +4,7 @@ import pkgutil
 from functools import partial
 from typing import Any
 
-from geodesics_bench import deepening, problems, ranks, steps, targets
+from geodesics_bench import deepening, grid, problems, ranks, steps, targets
 from geodesics_bench.boundary import against_scipy, three_methods
 from geodesics_bench.bvp_problems import PROBLEMS
 from geodesics_bench.harness import Benchmark, Case
@@ -13,6 +13,10 @@ from geodesics_bench.harness import Benchmark, Case
 def _race(function: str, *arguments: object, **options: object) -> partial:
     """A case in `races`, whose peers are imported only by the process that runs it."""
     return partial(_call, f"geodesics_bench.races.{function}", *arguments, **options)
+
+
+def _reading(function: str, *arguments: object) -> partial:
+    return partial(_call, f"geodesics_bench.reading.{function}", *arguments)
 
 
 def _call(name: str, *arguments: object, **options: object) -> Any:
@@ -25,6 +29,8 @@ def _series(description: str, *series: deepening.Series) -> Benchmark:
         description, cases, [partial(deepening.run, series[0].small())], deepening.draw
     )
 
+
+_VARIANTS = "plain", "auxiliary", "skip"
 
 BENCHMARKS = {
     "teachers": Benchmark(
@@ -47,6 +53,11 @@ BENCHMARKS = {
     ),
     "figure3": _series(
         "The paper's Figure 3: length and momenta, from the runs of Figure 1.", deepening.FIGURE_1
+    ),
+    "sweep": Benchmark(
+        "A teacher of rank 2 over depth, weight decay and seed, with its figures.",
+        [partial(grid.run, (2, 4, 8, 16, 32), (0.02, 0.1, 0.5, 2.5), 3, 0.03)],
+        [partial(grid.run, (2, 4), (0.02,), 1, 0.01)],
     ),
     "linear": Benchmark(
         "The linear closed form at three depths.",
@@ -72,6 +83,41 @@ BENCHMARKS = {
     "bvp": Benchmark(
         "bvpax and SciPy on 23 boundary-value problems, each easy and hard.",
         [partial(against_scipy, number) for number in PROBLEMS],
+    ),
+    "probes-untrained": Benchmark(
+        "Probes on an untrained MLP of 32 layers, over 100 datasets.",
+        [_reading("untrained.run")],
+        [_reading("untrained.run", 4, (0, 2, 32))],
+    ),
+    "probes-convnet": Benchmark(
+        "Probes on an MNIST convnet, before and after training.",
+        [_reading("convnet.run")],
+        [_reading("convnet.run", True)],
+    ),
+    "probes-deep": Benchmark(
+        "Probes on an MLP of 128 layers: plain, with auxiliary heads, and with a long skip.",
+        [_reading("deep.run", variant) for variant in _VARIANTS],
+        [_reading("deep.run", variant, True) for variant in _VARIANTS],
+        _reading("deep.draw"),
+    ),
+    "abstraction": Benchmark(
+        "The flows of abstraction beside trained networks, and the score along geodesics.",
+        [_reading("abstraction.run")],
+        [_reading("abstraction.run", 200, 0.1)],
+    ),
+    "pretrained": Benchmark(
+        "GELU ablation and the layer analysis on GPT-2 and DINOv2, which it downloads.",
+        [_reading("pretrained.run", n) for n in ("openai-community/gpt2", "facebook/dinov2-small")],
+    ),
+    "denoising": Benchmark(
+        "Explicit and implicit fields learn the score of a mixture.",
+        [_reading("denoising.run")],
+        [_reading("denoising.run", 1)],
+    ),
+    "race-probes": Benchmark(
+        "Probes of 32 layers, against scikit-learn.",
+        [_race("probes.run")],
+        [_race("probes.run", 2, 1)],
     ),
     "race-adam": Benchmark(
         "The standard task, against the paper's recipe in JAX and PyTorch.",

@@ -22,6 +22,7 @@ from geodesics._cli.options import (
     Method,
     Precision,
     Quiet,
+    Reduce,
     Run,
     Seed,
     Sharpness,
@@ -223,6 +224,49 @@ def rank(
         job.show(task, result, as_json)
         if figure:
             job.draw(result, figure, kind)
+
+
+@app.command()
+def layers(
+    sources: Annotated[
+        list[Path],
+        Argument(help="A saved run, or an NPZ file of activations. Several are checkpoints."),
+    ],
+    labels: Annotated[
+        str | None, Option(help="The array or column of classes.", show_default="labels")
+    ] = None,
+    context: Annotated[
+        str | None, Option(help="Those of the context, as a,b.", show_default="context, if any")
+    ] = None,
+    data: Annotated[
+        Path | None, Option(help="A table for a saved run.", show_default="its own samples")
+    ] = None,
+    drop_missing: DropMissing = False,
+    decimal: DecimalMark = None,
+    test_fraction: TestFraction = 0.2,
+    reduce: Annotated[Reduce, Option(help="For layers with many features.")] = Reduce.auto,
+    channels_first: Annotated[
+        bool, Option("--channels-first", help="For pooling, as in PyTorch's images.")
+    ] = False,
+    seed: Annotated[int, Option(min=0, max=2**32 - 1, help="For the split and the draws.")] = 0,
+    dtype: Precision = Dtype.float64,
+    out: Annotated[Path | None, Option(help="A netCDF file for the dataset.")] = None,
+    figure: Annotated[Path | None, Option(help="Where to draw it.")] = None,
+    as_json: AsJson = False,
+    quiet: Quiet = False,
+) -> None:
+    """Probe each layer for the labels, and measure its abstraction and its dimensions."""
+    with command():
+        from geodesics._cli import layers as job
+        from geodesics._reading.reduction import Reduction
+
+        kind = job.check_outputs(out, figure, [*sources, *([data] if data else [])])
+        request = job.Request(labels, context, data, decimal, drop_missing)
+        reduction = Reduction(
+            reduce.value, channels="first" if channels_first else "last", seed=seed
+        )
+        options = {"held_out": test_fraction, "reduce": reduction, "progress": not quiet}
+        job.show(job.analysis(sources, request, seed, dtype, options), out, figure, kind, as_json)
 
 
 @app.command()

@@ -29,6 +29,13 @@ class Steps(enum.StrEnum):
     adaptive = "adaptive"
 
 
+class Reduce(enum.StrEnum):
+    auto = "auto"
+    flatten = "flatten"
+    subset = "subset"
+    pool = "pool"
+
+
 class Decimal(enum.StrEnum):
     point = "."
     comma = ","

@@ -44,6 +44,15 @@ def json_number(value: Any) -> float | None:
     return float(value) if math.isfinite(value) else None
 
 
+def plain(value: Any) -> Any:
+    """Lists and dicts of Python's values, as JSON can hold them."""
+    if isinstance(value, dict):
+        return {name: plain(each) for name, each in value.items()}
+    if isinstance(value, list):
+        return list(map(plain, value))
+    return json_number(value) if isinstance(value, float) else value
+
+
 def print_result(
     geodesic: Geodesic, as_json: bool, fields: dict[str, Any], rows: dict[str, str]
 ) -> None:

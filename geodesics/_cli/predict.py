@@ -1,11 +1,13 @@
 """`geodesics predict`: a saved geodesic's answers for a table."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 
 import equinox as eqx
 import jax
 import numpy as np
+import pandas as pd
 import typer
 from jaxtyping import Float
 
@@ -41,9 +43,10 @@ def apply_model(
     return outputs
 
 
-def _unnamed_encoding(geodesic: Geodesic, table: Table) -> Encoding:
+def _unnamed_encoding(geodesic: Geodesic, table: Table, others: Sequence[str]) -> Encoding:
     """A geodesic solved from arrays knows no names, so it takes the numbers in their order."""
-    names, problem = default_inputs(table), geodesic.problem
+    taken, problem = [table.find_one(name) for name in others], geodesic.problem
+    names = [name for name in default_inputs(table) if name not in taken]
     d_in, d_out = problem.inputs.shape[1], problem.targets.shape[1]
     if len(names) != d_in:
         raise ValueError(
@@ -54,6 +57,27 @@ def _unnamed_encoding(geodesic: Geodesic, table: Table) -> Encoding:
     if problem.loss == "cross_entropy":
         targets = [Column("label", classes=tuple(map(str, range(d_out))))]
     return Encoding(tuple(map(Column, names)), tuple(targets))
+
+
+def table_for(
+    geodesic: Geodesic, data: Path, decimal: str | None, others: Sequence[str] = ()
+) -> tuple[Table, Encoding]:
+    """`others` are columns that the caller wants for itself."""
+    stored = geodesic.encoding
+    expected = [column.name for column in stored.inputs] if stored else []
+    table = read_table(data, [*expected, *others], decimal)
+    return table, stored or _unnamed_encoding(geodesic, table, others)
+
+
+def input_rows(table: Table, encoding: Encoding, drop_missing: bool) -> pd.DataFrame:
+    found = {table.find_one(column.name): column for column in encoding.inputs}
+    if len(found) < len(encoding.inputs):
+        raise ValueError("Two of the inputs have names that match one column. Spell them exactly.")
+    return table.complete_rows(
+        [name for name, column in found.items() if column.classes is None],
+        [name for name, column in found.items() if column.classes is not None],
+        drop_missing,
+    ).rename(columns={name: column.name for name, column in found.items()})
 
 
 def predict(
@@ -69,20 +93,11 @@ def predict(
     if out is not None:
         check_destination(out, run, data)
     geodesic = load(run)
-    stored = geodesic.encoding
-    table = read_table(data, [column.name for column in stored.inputs] if stored else (), decimal)
-    encoding = stored or _unnamed_encoding(geodesic, table)
+    table, encoding = table_for(geodesic, data, decimal)
     if probabilities and not encoding.classes:
         raise ValueError("--probabilities needs classes, and this geodesic predicts numbers.")
 
-    found = {table.find_one(column.name): column for column in encoding.inputs}
-    if len(found) < len(encoding.inputs):
-        raise ValueError("Two of the inputs have names that match one column. Spell them exactly.")
-    rows = table.complete_rows(
-        [name for name, column in found.items() if column.classes is None],
-        [name for name, column in found.items() if column.classes is not None],
-        drop_missing,
-    ).rename(columns={name: column.name for name, column in found.items()})
+    rows = input_rows(table, encoding, drop_missing)
     model = jax.tree.map(lambda x: x.astype(dtype) if eqx.is_array(x) else x, geodesic.model)
     outputs = apply_model(model, encoding.encode_inputs(rows))
 

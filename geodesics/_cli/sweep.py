@@ -11,7 +11,7 @@ import pandas as pd
 import typer
 import xarray as xr
 
-from geodesics._cli.output import check_destination, json_number, note
+from geodesics._cli.output import check_destination, note, plain
 from geodesics._cli.task import Task
 from geodesics._extras import required
 from geodesics._host import deferred_interrupt
@@ -65,19 +65,12 @@ def run(
     return dataset
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, list):
-        return list(map(_plain, value))
-    return json_number(value) if isinstance(value, float) else value
-
-
 def print_sweep(dataset: xr.Dataset, as_json: bool, fields: dict, rows: dict[str, str]) -> None:
     if not as_json:
         typer.echo(f"Sweep\n{format_rows(summary_rows(dataset) | rows)}")
         return
-    points = [{name: _plain(v) for name, v in point.items()} for point in points_of(dataset)]
     common = {"samples": int(dataset.attrs["samples"]), "complete": bool(dataset.attrs["complete"])}
-    typer.echo(json.dumps(common | fields | {"points": points}))
+    typer.echo(json.dumps(common | fields | {"points": plain(points_of(dataset))}))
 
 
 def show(dataset: xr.Dataset, out: Path, as_json: bool) -> None:

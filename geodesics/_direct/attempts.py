@@ -17,7 +17,8 @@ from geodesics._direct.plan import Level
 from geodesics._direct.schemes import Euler, RungeKutta4
 from geodesics._direct.stage import Setting
 from geodesics._direct.state import Attempt, Search, choose
-from geodesics._direct.transfer import following, on_polygon, relayered
+from geodesics._direct.transfer import following, relayered
+from geodesics._dynamics import on_polygon
 from geodesics._models import FiniteLeakyResNet, Network, weight_path
 from geodesics._problem import Problem
 

@@ -12,8 +12,8 @@ from jaxtyping import Array, Float
 
 from bvpax import Mesh, gauss_rule, legendre_basis
 from geodesics._chunks import averaged
-from geodesics._direct.lbfgs import Point
 from geodesics._direct.schemes import Coefficients, Scheme, State
+from geodesics._lbfgs import Point
 from geodesics._problem import Problem
 from geodesics._weights import WeightPath
 

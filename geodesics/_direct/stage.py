@@ -12,11 +12,11 @@ from bvpax.control import replace, select, when
 from geodesics._activations import smoothed
 from geodesics._chunks import survey
 from geodesics._direct.discrete import Passes, Path, evaluate
-from geodesics._direct.lbfgs import Descent, minimise
 from geodesics._direct.plan import Level
 from geodesics._direct.preconditioner import Preconditioner, kronecker_preconditioner
 from geodesics._direct.refinement import MeshErrors, estimate_errors
 from geodesics._direct.schemes import Euler, Scheme
+from geodesics._lbfgs import Descent, minimise
 from geodesics._problem import Problem
 
 # Evaluations between preconditioners. A bold stage begins with fewer, as its path changes fast.

@@ -5,14 +5,13 @@ The same weights would trace another path there, so they are corrected to keep t
 
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float
+from jaxtyping import Array
 
-from bvpax import Mesh
 from bvpax.control import replace, when
 from geodesics._direct.discrete import Nodes, Passes, Path
 from geodesics._direct.moves import deepened
 from geodesics._direct.schemes import Euler, Scheme, State
-from geodesics._dynamics import features
+from geodesics._dynamics import features, on_polygon
 from geodesics._problem import Problem
 from geodesics._steps import Steps
 
@@ -37,12 +36,6 @@ def following(problem: Problem, scheme: Scheme, path: Path, waypoints: Nodes) ->
         return scheme.forward(A, U, h, activation)[0], U
 
     return Path.from_coefficients(mesh, mesh.scan(cross, problem.initial_state())[1])
-
-
-def on_polygon(mesh: Mesh, nodes: Float[Array, "capacity+1 w n"], p: Array) -> Array:
-    """A at the depths p, on the straight lines between the nodes."""
-    index, s = mesh.locate(p)
-    return nodes[index] + s[..., None, None] * (nodes[index + 1] - nodes[index])
 
 
 def relayered(passes: Passes, steps: Steps, depth: Array) -> Path:

@@ -107,15 +107,22 @@ def _refuse_totals(cells: pd.DataFrame) -> None:
             )
 
 
-def _read_arrays(path: Path) -> Table:
-    """An array X of shape (N,) is the column X, and one of shape (N, k) is X[0] to X[k − 1]."""
+def read_npz(path: Path) -> dict[str, np.ndarray]:
+    """Its arrays in order, without single values."""
+    if not path.is_file():
+        raise FileNotFoundError(f"There is no file {path}.")
     if not zipfile.is_zipfile(path):
         raise ValueError(f"{path} is not an NPZ file, or is cut short. Write it with numpy.savez.")
     try:
         with np.load(path, allow_pickle=False) as file:
-            arrays = {name: array for name, array in file.items() if np.ndim(array)}
+            return {name: array for name, array in file.items() if np.ndim(array)}
     except (ValueError, zipfile.BadZipFile) as error:
         raise ValueError(f"Cannot read {path} as arrays of numbers or text: {error}") from None
+
+
+def _read_arrays(path: Path) -> Table:
+    """An array X of shape (N,) is the column X, and one of shape (N, k) is X[0] to X[k − 1]."""
+    arrays = read_npz(path)
     if len({len(array) for array in arrays.values()}) > 1:
         lengths = ", ".join(f"{name} has {len(array)}" for name, array in arrays.items())
         raise ValueError(f"The arrays need one row for each sample, but {lengths}.")

@@ -13,7 +13,7 @@ from geodesics_bench.problems import tanh_task  # noqa: E402
 
 SAMPLES = 41
 METHOD = geo.Direct(restarts=0)
-LAYERS = geo.Layers(6)
+LAYERS = geo.Layers(6, restarts=0)  # rough starts magnify rounding, and can end in other minima
 
 
 def problem(samples=SAMPLES, decay=0.01, **options):

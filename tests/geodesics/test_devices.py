@@ -33,14 +33,23 @@ def outputs(devices, *calls, dump=None):
         flags = f"{os.environ.get('XLA_FLAGS', '')} --xla_dump_to={dump} --xla_dump_hlo_as_text"
         flags += " --xla_dump_hlo_module_re=jit_(_.*|certify)"
         environment |= {"XLA_FLAGS": flags, "JAX_ENABLE_COMPILATION_CACHE": "false"}
-    commands = [[sys.executable, PROGRAMS, *map(str, call)] for call in calls]
-    processes = [subprocess.Popen(c, env=environment, stdout=subprocess.PIPE) for c in commands]
+    runs = [([sys.executable, PROGRAMS, *map(str, call)], environment) for call in calls]
+    return [json.loads(re.findall(b"result (.*)", text)[0]) for text in printed(runs)]
+
+
+def printed(runs):
+    processes = [subprocess.Popen(c, env=env, stdout=subprocess.PIPE) for c, env in runs]
     try:
-        texts = [process.communicate(timeout=600)[0] for process in processes]
-        return [json.loads(re.findall(b"result (.*)", text)[0]) for text in texts]
+        return [process.communicate(timeout=600)[0] for process in processes]
     finally:
         for process in processes:
             process.kill()
+
+
+def free_address():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return f"127.0.0.1:{probe.getsockname()[1]}"
 
 
 def assert_only_sums_of_weights_cross(dump, capacity, width, rows):
@@ -90,9 +99,7 @@ def test_a_sweep_over_four_devices_matches_one(tmp_path):
 
 
 def test_two_processes_stop_resume_and_end_together(tmp_path):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    address = free_address()
     first, second = outputs(1, *(("two_processes", tmp_path, address, n) for n in range(2)))
     assert first == second and first["first"] == "budget"
     assert "The processes differ in the problem" in first["refusal"]
@@ -134,3 +141,23 @@ def test_a_sweep_on_dask_survives_a_killed_worker(monkeypatch):
         there = geo.sweep(shared.problem(), **grid, client=client)
     assert killed and there.certified.all()
     xr.testing.assert_identical(there.drop_vars("seconds"), here.drop_vars("seconds"))
+
+
+@pytest.mark.slow
+def test_the_command_joins_a_slurm_job(tmp_path):
+    np.savez(tmp_path / "data.npz", x=shared.problem().inputs, y=shared.problem().targets)
+    command = [sys.executable, "-m", "geodesics", "solve", tmp_path / "data.npz", "--json"]
+    command += ["--activation", "tanh", "--layers", "3", "--depth", "1", "--width", "2"]
+    address = free_address()
+    job = {"SLURM_JOB_ID": "1", "SLURM_STEP_NODELIST": "127.0.0.1", "SLURM_NTASKS": "2"}
+    job |= {"JAX_COORDINATOR_ADDRESS": address, "JAX_COORDINATOR_BIND_ADDRESS": address}
+    tasks = [os.environ | job | {"SLURM_PROCID": n, "SLURM_LOCALID": n} for n in "01"]
+    first, second = printed(
+        [([*command, "--distributed", "--out", tmp_path / "two.nc"], task) for task in tasks]
+    )
+    (alone,) = printed([([*command, "--out", tmp_path / "one.nc"], os.environ)])
+    assert not second and json.loads(first)["samples"] == 41
+    expected = pytest.approx(json.loads(alone)["objective"], rel=1e-6)
+    assert (
+        json.loads(first)["objective"] == geo.load(tmp_path / "two.nc").objective.item() == expected
+    )

@@ -12,8 +12,8 @@ import geodesics as geo
 from bvpax import Mesh
 from bvpax.kernels import kernel
 from geodesics._direct.discrete import Path, evaluate
-from geodesics._direct.lbfgs import Descent, Memory, Point, minimise
 from geodesics._direct.schemes import Gauss, RungeKutta4
+from geodesics._lbfgs import Descent, Memory, Point, minimise
 from geodesics_bench.problems import tanh_task
 
 PROBLEM = geo.Problem(*tanh_task(3, 5), 2.0, 0.1, activation="tanh")

@@ -12,6 +12,7 @@ import geodesics as geo
 from geodesics._direct.attempts import final_setting
 from geodesics._direct.discrete import Path, evaluate
 from geodesics._direct.schemes import Euler, RungeKutta4
+from geodesics._solve import chain
 from geodesics_bench import problems
 from geodesics_bench.harness import Row, peak_bytes
 from geodesics_bench.races.timing import race
@@ -19,8 +20,8 @@ from geodesics_bench.races.timing import race
 _PRODUCTS = {True: 3, False: 15}  # of a layer, and of an interval with its repeated stages
 
 
-def _bytes_sent(program: str) -> int:
-    types = "".join(re.findall(r"= (.*) all-reduce(?:-start)?\(", program))
+def _bytes_sent(program: str | None) -> int:
+    types = "".join(re.findall(r"= (.*) all-reduce(?:-start)?\(", program or ""))
     arrays = re.findall(r"f(\d+)(\[[\d,]*\])", types)
     return sum(int(bits) // 8 * math.prod(json.loads(shape)) for bits, shape in arrays)
 
@@ -53,7 +54,7 @@ def run(samples: int, width: int, layers: int | None) -> Row:
         "median s": seconds,
         "GFLOP/s": operations / seconds / 1e9,
         "two devices, times faster": seconds / timings["two"].median,
-        "GB, model": getattr(method, "search", method).memory(problem) / 1e9,
+        "GB, model": chain(method, problem, 1)[0].memory(problem) / 1e9,
         "GB, measured": memory / 1e9,
         "bytes sent, model": 4 * intervals * (scheme.degree + 1) * matrix,
         "bytes sent": _bytes_sent(gradient.lower(rivals["two"], scheme, path).compile().as_text()),

@@ -55,7 +55,9 @@ def _ipopt(width: int, samples: int, depth: int, stages: int = 0) -> Settings:
     def build(intervals: int, degree: int) -> Callable[[], float]:
         return partial(peers.Transcription(width, samples, intervals, degree).solve, depth, stages)
 
-    for mesh in ((2, 5), (3, 4), (4, 4), (6, 4), (8, 4), (10, 4), (12, 4), (16, 4)):
+    meshes = (2, 5), (3, 4), (4, 4), (6, 4), (8, 4), (10, 4), (12, 4), (16, 4)
+    # Continuation is for deep problems, where coarse meshes would use up the time by failing.
+    for mesh in (mesh for mesh in meshes if not stages or mesh[0] >= depth):
         yield "{} intervals of degree {}".format(*mesh), partial(build, *mesh)
 
 

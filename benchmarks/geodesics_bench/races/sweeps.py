@@ -1,6 +1,7 @@
 """A sweep against a loop that solves each of its points alone."""
 
 import itertools
+from typing import Any
 
 import jax
 import numpy as np
@@ -14,6 +15,7 @@ from geodesics_bench.races.timing import race
 def run(task: str, devices: int, depths: tuple = (2, 4, 8, 16), seeds: int = 2) -> list[Row]:
     """A softplus reference, or a ReLU teacher of rank 2. `devices` are a processor's."""
     jax.config.update("jax_num_cpu_devices", devices)
+    options: dict[str, Any]
     if task == "softplus":
         data, options = problems.tanh_task(6, 16), {"activation": geo.Softplus(4)}
         method = geo.Direct(restarts=0)
@@ -22,11 +24,11 @@ def run(task: str, devices: int, depths: tuple = (2, 4, 8, 16), seeds: int = 2) 
         method = geo.Layers(24, effort=0.1)
 
     def alone(depth: float, seed: int) -> float:
-        problem, key = geo.Problem(*data, depth, 0.01, **options), jax.random.key(seed)
+        problem, key = geo.Problem(data[0], data[1], depth, 0.01, **options), jax.random.key(seed)
         return float(geo.solve(problem, method=method, key=key, progress=False).objective)
 
     def swept() -> np.ndarray:
-        problem = geo.Problem(*data, weight_decay=0.01, **options)
+        problem = geo.Problem(data[0], data[1], weight_decay=0.01, **options)
         found = geo.sweep(problem, depth=depths, seed=range(seeds), method=method, progress=False)
         return found.objective.values.ravel()
 

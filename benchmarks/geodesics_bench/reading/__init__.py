@@ -1,0 +1,1 @@
+"""Experiments on what layers hold: probes, abstraction and gradient fields."""

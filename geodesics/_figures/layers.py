@@ -1,0 +1,77 @@
+"""What each layer holds, in a row of panels."""
+
+import numpy as np
+import xarray as xr
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from geodesics._figures import style
+
+_TITLES = {
+    "probe_error": "held-out probe error",
+    "abstraction": "abstraction $\\alpha$",
+    "cross_context_accuracy": "accuracy across contexts",
+    "cost_of_identity": "cost of identity",
+    "stable_rank": "stable rank",
+}
+_MOST_NAMES = 16
+_MOST_LEGEND = 8
+
+
+def _draw(axes: Axes, table: xr.Dataset, name: str, colour: object, label: str | None) -> None:
+    x = table.p if "p" in table.coords else np.arange(table.layer.size)
+    axes.plot(x, table[name], "o-", color=colour, markersize=3 * (len(x) <= 40), label=label)
+    if f"{name}_interval" in table:
+        axes.fill_between(x, *table[f"{name}_interval"].T, color=colour, alpha=0.15, linewidth=0)
+        baseline = table[f"{name}_shuffled"]
+        axes.plot(x, baseline, ":", color=colour, linewidth=1)
+
+
+def _label_layers(axes: Axes, analysis: xr.Dataset) -> None:
+    names = analysis.layer.values
+    axes.set_xlabel("depth $p$" if "p" in analysis.coords else "layer")
+    if "p" in analysis.coords:
+        return
+    if np.array_equal(names, np.arange(len(names))):
+        return axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    shown = np.arange(0, len(names), -(-len(names) // _MOST_NAMES))
+    slant = {"rotation": 45, "ha": "right"} if names.dtype.kind in "OU" else {}
+    axes.set_xticks(
+        shown, list(map(str, names[shown])), parse_math=False, fontsize="small", **slant
+    )
+
+
+def plot_layers(analysis: xr.Dataset, figure: Figure | None = None) -> Figure:
+    """A panel for each measure of `analyze_layers`, with a line for each checkpoint."""
+    names = [name for name in _TITLES if name in analysis]
+    figure = figure or Figure(figsize=(3.3 * len(names), 3.4), layout="constrained")
+    several = "checkpoint" in analysis.dims
+    tables = (
+        [analysis.isel(checkpoint=k) for k in range(analysis.checkpoint.size)]
+        if several
+        else [analysis]
+    )
+    colours = colormaps["viridis"](np.linspace(0.85, 0, len(tables))) if several else [style.BLUE]
+    step, panels = -(-len(tables) // _MOST_LEGEND), figure.subplots(1, len(names), squeeze=False)[0]
+    for axes, name in zip(map(style.prepared, panels), names, strict=True):
+        for number, (table, colour) in enumerate(zip(tables, colours, strict=True)):
+            listed = several and name == names[0] and (len(tables) - 1 - number) % step == 0
+            _draw(
+                axes,
+                table,
+                name,
+                colour,
+                f"checkpoint {table.checkpoint.item()}" if listed else None,
+            )
+        _label_layers(axes, analysis)
+        axes.set_ylabel(_TITLES[name])
+    panels[0].fill_between([], [], color=style.GREY, alpha=0.3, linewidth=0, label="95% interval")
+    panels[0].plot([], [], ":", color="0.3", label="shuffled labels")
+    legend = figure.legend(
+        loc="outside upper center", ncols=_MOST_LEGEND + 2, frameon=False, fontsize="small"
+    )
+    for text in legend.get_texts():
+        text.set_parse_math(False)
+    return figure

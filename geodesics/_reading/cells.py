@@ -1,0 +1,175 @@
+"""How alike a concept is coded in different contexts (Yang, Saxe and Latham).
+
+A cell holds the samples with one value of the concept and one of the context.
+"""
+
+import itertools
+from typing import Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from bvpax.control import frozen, is_traced
+from bvpax.kernels import kernel as compiled
+from geodesics._reading.arrays import Labels, Scaling, as_features
+from geodesics._reading.probes import probe as logistic_probe
+
+Scalar = Float[Array, ""]
+_MOST_CELLS = 2000
+
+
+class Design(NamedTuple):
+    """Each sample's cell, numbered by concept and then context."""
+
+    cells: Int[Any, " n"]
+    shape: tuple[int, int]  # concepts, contexts
+
+    @classmethod
+    def of(cls, concept: Any, context: Any) -> "Design":
+        if is_traced(concept, context):
+            raise ValueError("concept and context must be concrete. Only features may be traced.")
+        concept, context = Labels.of(concept, "concept"), Labels.joint(context, "context")
+        if len(concept.codes) != len(context.codes):
+            raise ValueError(
+                f"concept has {len(concept.codes)} values, but context has {len(context.codes)}."
+            )
+        shape = len(concept.values), len(context.values)
+        design = cls(concept.codes * shape[1] + context.codes, shape)
+        if len(empty := np.argwhere(design.counts == 0)):
+            raise ValueError(
+                f"The cell with concept {concept.values[empty[0, 0]]!r} and context "
+                f"{context.values[empty[0, 1]]!r} is empty. Every cell needs a sample."
+            )
+        if design.counts.size > _MOST_CELLS:
+            raise ValueError(f"There are {design.counts.size} cells. Keep to {_MOST_CELLS}.")
+        return design
+
+    @property
+    def counts(self) -> Int[np.ndarray, "concepts contexts"]:
+        return np.bincount(self.cells, minlength=self.shape[0] * self.shape[1]).reshape(self.shape)
+
+    def averaging(self, weights: Float[Array, " n"]) -> Float[Array, "concepts contexts n"]:
+        """Each sample's share in each cell's mean."""
+        member = jax.nn.one_hot(self.cells, self.shape[0] * self.shape[1], dtype=weights.dtype).T
+        shares = member * weights / (member @ weights)[:, None]
+        return shares.reshape(*self.shape, -1)
+
+
+def _mean_cosine(products: Float[Array, "s c s c"], noise: Any, floor: Any) -> Scalar:
+    """From the inner products of the cells' means, less `noise` in their squared norms."""
+    concepts, contexts = products.shape[:2]
+    (s, t), (c, d) = np.triu_indices(concepts, 1), np.triu_indices(contexts, 1)
+    G = products[s, :, s] - products[s, :, t] - products[t, :, s] + products[t, :, t]
+    noise = jnp.broadcast_to(noise, (concepts, contexts))
+    squares = jnp.diagonal(G, axis1=1, axis2=2) - noise[s] - noise[t]
+    norms = jnp.sqrt(jnp.where(squares > floor, squares, jnp.nan))
+    return jnp.mean(G[:, c, d] / (norms[:, c] * norms[:, d]))
+
+
+def score_of_features(
+    features: Float[Array, "n d"], design: Design, weights: Array, debias: bool = False
+) -> Scalar:
+    shares, noise = design.averaging(weights), 0.0
+    means = shares @ features
+    if debias:
+        deviations = features - means.reshape(-1, features.shape[1])[design.cells]
+        noise = shares @ jnp.sum(deviations**2, axis=1) / (jnp.sum(shares > 0, axis=2) - 1)
+    # The contexts may lie far further apart than the concepts, and would take all the digits.
+    centred = means - means.mean(axis=0)
+    floor = (10 * jnp.finfo(features.dtype).eps) ** 2 * jnp.max(shares @ jnp.sum(features**2, 1))
+    return _mean_cosine(jnp.einsum("scd,ted->scte", centred, centred), noise, floor)
+
+
+def _score_of_kernel(
+    K: Float[Array, "n n"], design: Design, weights: Array, debias: bool
+) -> Scalar:
+    shares, noise = design.averaging(weights), 0.0
+    K /= jnp.maximum(jnp.max(jnp.abs(K)), jnp.finfo(K.dtype).tiny)
+    products = jnp.einsum("sci,ij,tej->scte", shares, K, shares)
+    if debias:
+        spread = shares @ jnp.diag(K) - jnp.einsum("scsc->sc", products)
+        noise = spread / (jnp.sum(shares > 0, axis=2) - 1)
+    return _mean_cosine(products, noise, 10 * jnp.finfo(K.dtype).eps)
+
+
+def transfer_of_features(features: Float[Array, "n d"], design: Design, weights: Array) -> Scalar:
+    """The mean-difference probe chooses the nearer of two means, and so needs no pair's own sum."""
+    (concepts, contexts), shares = design.shape, design.averaging(weights)
+    means = shares @ features
+    middle = means.mean(axis=0)
+    moves = means - middle
+    nearness = jnp.einsum("nd,scd->nsc", features, moves) - jnp.sum(moves * (middle + moves / 2), 2)
+    concept, context = jnp.divmod(design.cells, contexts)
+    lead = jnp.take_along_axis(nearness, concept[:, None, None], axis=1) - nearness
+    elsewhere = context[:, None] != jnp.arange(contexts)
+    wins = jnp.sum(jnp.sign(lead).sum(axis=1) * elsewhere, axis=1)  # a tie counts as half
+    return (1 + jnp.mean(shares @ wins) / ((concepts - 1) * (contexts - 1))) / 2
+
+
+_of_features, _of_kernel = compiled(score_of_features), compiled(_score_of_kernel)
+_transfer = compiled(transfer_of_features)
+
+
+def scaled(features: Any) -> Array:
+    return jnp.asarray(Scaling.of(frozen(features))(features))
+
+
+def abstraction(
+    features: Any, concept: Any, context: Any, *, debias: bool = False, kernel: bool = False
+) -> Scalar:
+    """The score α: the cosine between a concept's difference vectors in two contexts.
+
+    It is 1 where the concept has one direction whatever the context, and NaN if a difference
+    vanishes. With more values, it is the mean over all pairs of concepts and of contexts.
+
+    Args:
+        features: (N, ...), from NumPy, JAX or PyTorch. They may be traced.
+        concept, context: N values of any kind. Several factors of context go in columns.
+        debias: whether to remove the sampling noise that pulls α towards 0. Each cell then needs
+            two samples, and the result can leave [−1, 1], or be NaN if noise is all there is.
+        kernel: whether `features` is the (N, N) matrix of their inner products.
+    """
+    design = Design.of(concept, context)
+    features = as_features(features, "The array of features", len(design.cells))
+    if debias and design.counts.min() < 2:
+        raise ValueError("debias needs two or more samples in each cell.")
+    if kernel and features.shape[1] != len(features):
+        raise ValueError(f"A kernel must be square, not {features.shape}.")
+    features = jnp.asarray(features) if kernel else scaled(features)
+    equal = jnp.ones(len(features), features.dtype)
+    return (_of_kernel if kernel else _of_features)(features, design, equal, debias)
+
+
+def cross_context_accuracy(
+    features: Any, concept: Any, context: Any, *, probe: Literal["mean", "logistic"] = "mean"
+) -> Scalar:
+    """How well a probe for the concept that is fitted in one context does in another.
+
+    It is the mean over both directions, and over all pairs of concepts and of contexts. Cells count
+    equally, so chance is 1/2.
+
+    Args:
+        probe: "mean" cuts halfway between the two cells' means; "logistic" is `geodesics.probe`.
+    """
+    design = Design.of(concept, context)
+    features = as_features(features, "The array of features", len(design.cells))
+    if probe == "mean":
+        features = scaled(features)
+        return _transfer(features, design, jnp.ones(len(features), features.dtype))
+    if probe != "logistic":
+        raise ValueError(f"probe must be 'mean' or 'logistic', not {probe!r}.")
+    (concepts, contexts), accuracies = design.shape, []
+    concept, context = np.divmod(design.cells, contexts)
+    for pair, fitted_in in itertools.product(
+        itertools.combinations(range(concepts), 2), range(contexts)
+    ):
+        rows = np.isin(concept, pair) & (context == fitted_in)
+        logits = logistic_probe(features[rows], concept[rows]).logits(features)
+        right = np.array(pair)[:, None] == concept
+        for side, tested_in in itertools.product(range(2), set(range(contexts)) - {fitted_in}):
+            accuracies.append(
+                jnp.mean(logits[right[side] & (context == tested_in)].argmax(1) == side)
+            )
+    return jnp.mean(jnp.array(accuracies))

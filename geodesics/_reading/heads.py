@@ -1,0 +1,34 @@
+"""Classifiers on inner layers that, unlike probes, do train the network."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+
+class AuxiliaryHeads(eqx.Module):
+    """A linear softmax head for each of several layers, such as those of `model.activations`."""
+
+    weights: Float[Array, "heads classes w"]
+    bias: Float[Array, "heads classes"]
+
+    @classmethod
+    def init(
+        cls, heads: int, width: int, classes: int, *, key: PRNGKeyArray, dtype: DTypeLike = float
+    ) -> "AuxiliaryHeads":
+        glorot = (
+            jax.random.normal(key, (heads, classes, width), dtype) * (2 / (width + classes)) ** 0.5
+        )
+        return cls(glorot, jnp.zeros((heads, classes), dtype))
+
+    def __call__(self, layers: Float[Array, "heads n w"]) -> Float[Array, "heads n classes"]:
+        if layers.ndim != 3 or layers.shape[::2] != self.weights.shape[::2]:
+            heads, _, width = self.weights.shape
+            raise ValueError(f"These heads take shape ({heads}, N, {width}), not {layers.shape}.")
+        return layers @ self.weights.mT + self.bias[:, None]
+
+    def loss(self, layers: Float[Array, "heads n w"], labels: Int[Array, " n"]) -> Float[Array, ""]:
+        """The sum over the heads of the mean cross-entropy, to add to the model's own loss."""
+        logs = jax.nn.log_softmax(self(layers))
+        return -jnp.take_along_axis(logs, jnp.asarray(labels)[None, :, None], axis=2).mean(1).sum()

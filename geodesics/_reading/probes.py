@@ -1,0 +1,207 @@
+"""Linear classifier probes (Alain and Bengio)."""
+
+import collections
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any, TypedDict, Unpack
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from bvpax.control import frozen, is_traced
+from geodesics._reading.arrays import Labels, Scaling, as_features
+from geodesics._reading.logistic import fitted
+
+PENALTY = 0.01
+
+
+class Probe(eqx.Module):
+    """The best linear classifier of one layer's features.
+
+    Attributes:
+        weights, bias: for features that `scaling` has centred and scaled.
+        objective: the mean cross-entropy, plus the penalty.
+        train_error, test_error: shares of wrong labels. The second is None without `held_out`.
+        converged: whether the gradient's largest entry is below `tol`. If not, the errors may
+            overstate the layer's.
+    """
+
+    weights: Float[Array, "classes d"]
+    bias: Float[Array, " classes"]
+    scaling: Scaling
+    objective: Float[Array, ""]
+    train_error: Float[Array, ""]
+    test_error: Float[Array, ""] | None
+    iterations: Int[Array, ""]
+    converged: Bool[Array, ""]
+    classes: tuple = eqx.field(static=True)
+
+    @property
+    def dimension(self) -> int:
+        return self.weights.shape[-1]
+
+    def logits(self, features: Any) -> Float[Array, "n classes"]:
+        features = as_features(features, "features")
+        if features.shape[1] != self.dimension:
+            raise ValueError(
+                f"This probe reads {self.dimension} features, not {features.shape[1]}."
+            )
+        return _logits(self.scaling(features), self.weights, self.bias)
+
+    def predict(self, features: Any) -> np.ndarray:
+        """The labels, as they were given."""
+        return np.array(self.classes, object)[np.argmax(self.logits(features), axis=1)]
+
+    def __str__(self) -> str:
+        if is_traced(self) or self.objective.ndim:
+            return repr(self)
+        test = "" if self.test_error is None else f", held-out error {self.test_error:.4f}"
+        ending = "converged" if self.converged else "NOT converged"
+        return (
+            f"Probe of {self.dimension} features: training error {self.train_error:.4f}{test}, "
+            f"objective {self.objective:.6f}; {ending} after {self.iterations} iterations"
+        )
+
+
+@jax.jit
+def _logits(scaled: Array, weights: Array, bias: Array) -> Array:
+    return jnp.matmul(scaled, weights.T, precision="highest") + bias
+
+
+@jax.jit
+def _error(scaled: Any, weights: Array, bias: Array, codes: Any) -> Array:
+    logits = _logits(scaled, weights, bias)
+    wrong = jnp.mean(jnp.argmax(logits, axis=1) != codes, dtype=weights.dtype)
+    return jnp.where(jnp.all(jnp.isfinite(logits)), wrong, jnp.nan)
+
+
+class Options(TypedDict, total=False):
+    penalty: float
+    tol: float
+    max_iterations: int
+    optimizer: Any
+    classes: Sequence | None
+
+
+def probe(
+    features: Any,
+    labels: Any,
+    *,
+    held_out: tuple[Any, Any] | None = None,
+    init: Probe | None = None,
+    **options: Unpack[Options],
+) -> Probe:
+    """Fit a linear classifier to frozen features, to convergence.
+
+    It minimises the mean cross-entropy plus `penalty`·‖W‖²/2 on features that are centred and
+    divided by one number, so shifting, rotating or scaling them changes nothing. It works under
+    `jit`, `vmap` and `grad`, and sends no gradient into the features.
+
+    Args:
+        features: (N, ...), from NumPy, JAX or PyTorch. Further axes are flattened.
+        labels: N values of any kind, with two or more classes.
+        held_out: features and labels for `test_error`.
+        init: a probe to start from, such as the last checkpoint's.
+        options: as in `probe_layers`.
+    """
+    held_out = held_out and ({None: held_out[0]}, held_out[1])
+    starts = init and {None: init}
+    return probe_layers({None: features}, labels, held_out=held_out, init=starts, **options)[None]
+
+
+def probe_layers(
+    layers: Any,
+    labels: Any,
+    *,
+    held_out: tuple[Any, Any] | None = None,
+    init: Any = None,
+    penalty: float = PENALTY,
+    tol: float = 1e-6,
+    max_iterations: int = 5000,
+    optimizer: Any = None,
+    classes: Sequence | None = None,
+) -> Any:
+    """A `probe` for each layer, with one compiled call for all layers of one width.
+
+    Args:
+        layers: a sequence or a mapping of features. The result is a list or a dict to match, and
+            the features in `held_out` and the probes in `init` come in the same form.
+        penalty: ρ. Above zero, separable data has a minimum too.
+        tol: for the gradient's largest entry.
+        optimizer: an optax optimiser for full batches, instead of L-BFGS.
+        classes: the labels' values, which are needed if the labels are traced.
+    """
+    if not is_traced(penalty) and not 0 <= penalty < np.inf:
+        raise ValueError(f"penalty must be zero or positive, and finite, not {penalty}.")
+    if not tol > 0 or operator.index(max_iterations) < 0:
+        raise ValueError("tol must be positive, and max_iterations 0 or more.")
+    labels = Labels.of(labels, "labels", classes)
+    if not is_traced(labels.codes) and (labels.codes.min() < 0 or len(set(labels.codes)) < 2):
+        raise ValueError(f"labels must hold two or more of the classes {classes}, and no other.")
+    features = _by_name(layers, "", len(labels.codes))
+    if not features:
+        raise ValueError("There is no layer to probe.")
+    if held_out is not None:
+        codes = Labels.of(held_out[1], "the held-out labels", labels.values).codes
+        tests = _by_name(held_out[0], " held-out", len(codes))
+        if _widths(tests) != _widths(features):
+            raise ValueError(
+                f"The held-out layers have widths {_widths(tests)}, but the training layers "
+                f"{_widths(features)}."
+            )
+        held_out = tests, codes
+
+    groups, probes = collections.defaultdict(list), {}
+    for name, array in features.items():
+        groups[array.shape, array.dtype].append(name)
+    for names in groups.values():
+        scalings = [Scaling.of(features[name]) for name in names]
+        scaled = [scaling(features[name]) for name, scaling in zip(names, scalings, strict=True)]
+        stack = jnp.asarray((jnp if is_traced(scaled) else np).stack(scaled))
+        starts = jnp.zeros((len(names), len(labels.values), stack.shape[2] + 1), stack.dtype)
+        if init is not None:
+            starts = _starts([init[name] for name in names], starts)
+        settings = (
+            jnp.asarray(penalty, stack.dtype),
+            jnp.asarray(tol, stack.dtype),
+            jnp.int32(max_iterations),
+        )
+        fits = fitted(stack, jnp.asarray(labels.codes), starts, frozen(settings), optimizer)
+        for index, name in enumerate(names):
+            parameters, objective, gradient, iterations = (values[index] for values in fits)
+            linear, test_error = (parameters[:, :-1], parameters[:, -1]), None
+            if held_out is not None:
+                test_error = _error(scalings[index](held_out[0][name]), *linear, held_out[1])
+            errors = _error(stack[index], *linear, labels.codes), test_error
+            converged = gradient < tol
+            probes[name] = Probe(
+                *linear, scalings[index], objective, *errors, iterations, converged, labels.values
+            )
+    ordered = {name: probes[name] for name in features}
+    return ordered if isinstance(layers, Mapping) else list(ordered.values())
+
+
+def named(layers: Any) -> dict:
+    return dict(layers) if isinstance(layers, Mapping) else dict(enumerate(layers))
+
+
+def _by_name(layers: Any, kind: str, samples: int) -> dict:
+    def title(name: Any) -> str:
+        return f"The{kind} array of features" if name is None else f"The{kind} layer {name!r}"
+
+    return {k: frozen(as_features(v, title(k), samples)) for k, v in named(layers).items()}
+
+
+def _widths(features: dict) -> Any:
+    widths = {name: array.shape[1] for name, array in features.items()}
+    return widths.get(None, widths)
+
+
+def _starts(probes: list[Probe], like: Array) -> Array:
+    starts = [jnp.column_stack([each.weights, each.bias]) for each in probes]
+    if any(start.shape != like.shape[1:] for start in starts):
+        raise ValueError("init must have as many classes and features as the probe to be fitted.")
+    return frozen(jnp.stack(starts).astype(like.dtype))

@@ -1,0 +1,132 @@
+"""Empirical Bayes: the best denoiser is y + s² ∇ln P(y), so denoising learns that gradient."""
+
+import operator
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import optax
+from jax import lax
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+
+from bvpax.control import is_traced, replace
+from bvpax.kernels import kernel
+from geodesics import _checks as checks
+from geodesics._outcome import SolveError
+from geodesics._progress import tracked
+
+Field = Callable[[Array], Array]
+_Field = TypeVar("_Field", bound=Field)
+
+_STEPS_AT_ONCE = 100
+
+
+class GaussianMixture(eqx.Module):
+    """Isotropic Gaussians of one deviation, for which the answer is known."""
+
+    means: Float[Array, "k d"]
+    deviation: Float[Array, ""]
+    log_weights: Float[Array, " k"]
+
+    def __init__(self, means: Any, deviation: ArrayLike, weights: Any = None) -> None:
+        self.means = jnp.atleast_2d(checks.floats(means, "means"))
+        self.deviation = checks.positive("deviation", deviation, self.means.dtype)
+        weights = checks.sample_weights(weights, len(self.means), self.means.dtype)
+        self.log_weights = jnp.log(weights / jnp.sum(weights))
+
+    def with_noise(self, noise: ArrayLike) -> "GaussianMixture":
+        """The density of a sample plus Gaussian noise of this deviation."""
+        return replace(self, deviation=jnp.hypot(self.deviation, noise))
+
+    def log_density(self, y: Float[ArrayLike, " d"]) -> Float[Array, ""]:
+        each = jax.scipy.stats.norm.logpdf(jnp.asarray(y), self.means, self.deviation).sum(axis=1)
+        return jax.nn.logsumexp(each + self.log_weights)
+
+    def score(self, y: Float[ArrayLike, " d"]) -> Float[Array, " d"]:
+        """∇ln P."""
+        return jax.grad(self.log_density)(checks.floats(y))
+
+    def sample(self, key: PRNGKeyArray, count: int) -> Float[Array, "count d"]:
+        first, second = jax.random.split(key)
+        means = self.means[jax.random.categorical(first, self.log_weights, shape=(count,))]
+        return means + self.deviation * jax.random.normal(second, means.shape, means.dtype)
+
+
+def denoise(
+    field: Field, noisy: Float[ArrayLike, "*n d"], noise: ArrayLike
+) -> Float[Array, "*n d"]:
+    """y + s²·g(y), for noise of deviation s."""
+    noisy = checks.floats(noisy, "noisy")
+    return noisy + jnp.square(noise) * jnp.vectorize(lambda y: field(y), signature="(d)->(d)")(
+        noisy
+    )
+
+
+def denoising_loss(
+    field: Field, clean: Float[ArrayLike, "n d"], noise: ArrayLike, *, key: PRNGKeyArray
+) -> Float[Array, ""]:
+    """The mean of ‖x − denoise(x + s·ε)‖². It exceeds that of ∇ln P by s⁴ E‖g − ∇ln P‖²."""
+    clean = checks.floats(clean, "clean")
+    noisy = clean + noise * jax.random.normal(key, clean.shape, clean.dtype)
+    return jnp.mean(jnp.sum((clean - denoise(field, noisy, noise)) ** 2, axis=-1))
+
+
+def fit_denoiser(
+    field: _Field,
+    data: Any,
+    noise: ArrayLike,
+    *,
+    key: PRNGKeyArray,
+    steps: int = 3000,
+    batch_size: int = 256,
+    optimizer: optax.GradientTransformation | None = None,
+    progress: bool | None = None,
+) -> _Field:
+    """Train a field on `denoising_loss`, with fresh noise at each step.
+
+    Args:
+        data: clean samples (N, d), or a module with a method `sample(key, count)`.
+        optimizer: by default Adam, with a rate that falls from 0.01 to 0 along a cosine.
+    """
+    if min(operator.index(steps), operator.index(batch_size)) < 1:
+        raise ValueError("steps and batch_size must be 1 or more.")
+    if not isinstance(data, eqx.Module) and (data := checks.floats(data, "data")).ndim != 2:
+        raise ValueError(f"data must have shape (samples, d), not {data.shape}.")
+    parameters = eqx.filter(field, eqx.is_inexact_array)
+    noise = checks.positive("noise", noise, jnp.result_type(*jax.tree.leaves(parameters)))
+    optimizer = optimizer or optax.adam(optax.cosine_decay_schedule(0.01, steps))
+    state = field, optimizer.init(parameters)  # pyright: ignore[reportArgumentType]
+    for first in tracked(range(0, steps, _STEPS_AT_ONCE), "training", progress):
+        span = jnp.array([first, min(first + _STEPS_AT_ONCE, steps)])
+        state = _trained(state, data, noise, key, span, batch_size, optimizer)
+    leaves = jax.tree.leaves(eqx.filter(state[0], eqx.is_inexact_array))
+    if not is_traced(leaves) and not all(jnp.isfinite(leaf).all() for leaf in leaves):
+        raise SolveError("Training diverged. Lower the learning rate, or scale the data.")
+    return state[0]
+
+
+@kernel
+def _trained(
+    state: tuple, data: Any, noise: Array, key: PRNGKeyArray, span: Array, size: int, optimizer: Any
+) -> tuple:
+    parameters, rest = eqx.partition(state[0], eqx.is_inexact_array)
+
+    def step(number: Array, carry: tuple) -> tuple:
+        (parameters, moments), (first, second) = (
+            carry,
+            jax.random.split(jax.random.fold_in(key, number)),
+        )
+        clean = (
+            jax.random.choice(first, data, (size,))
+            if isinstance(data, jax.Array)
+            else data.sample(first, size)
+        )
+        field = eqx.combine(parameters, rest)
+        gradient = eqx.filter_grad(denoising_loss)(field, clean, noise, key=second)
+        updates, moments = optimizer.update(gradient, moments, parameters)
+        return optax.apply_updates(parameters, updates), moments
+
+    parameters, moments = lax.fori_loop(span[0], span[1], step, (parameters, state[1]))
+    return eqx.combine(parameters, rest), moments

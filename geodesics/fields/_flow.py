@@ -1,0 +1,88 @@
+"""The continuous Leaky ResNet with a gradient field as its residual branch."""
+
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float
+
+from bvpax.kernels import kernel
+from geodesics import _checks as checks
+from geodesics._activations import Activation, as_activation
+from geodesics._dynamics import has_bias
+from geodesics._integrate import typical_size
+from geodesics._trajectory import checked_times, integrated, reached
+
+
+class GradientFlow(eqx.Module):
+    """da/dp = ∇φ(a) − D·a = −∇E(a), with the energy E = (D/2)‖a‖² − φ(a).
+
+    Unless φ varies with p, E never rises, and it falls by exactly ∫‖da/dp‖² dp. The map from a(0)
+    to a(1) is in general no gradient, and the geodesics' cost and Hamiltonian do not carry over.
+
+    Attributes:
+        potential: φ(a), or a module such as an `ImplicitField` that has it as `potential`.
+        depth: the leak D.
+        varying: whether φ takes p as its second argument.
+        tol: the integrator's; by default 1e-11 in float64 and 1e-6 in float32.
+    """
+
+    potential: Callable[..., Array]
+    depth: float | Float[Array, ""]
+    varying: bool = eqx.field(static=True, default=False)
+    tol: float | None = eqx.field(static=True, default=None)
+
+    def energy(self, a: Float[ArrayLike, " d"], p: ArrayLike = 0.0) -> Float[Array, ""]:
+        a, potential = jnp.asarray(a), getattr(self.potential, "potential", self.potential)
+        return self.depth / 2 * jnp.sum(a**2) - potential(*((a, p) if self.varying else (a,)))
+
+    def velocity(self, a: Float[ArrayLike, " d"], p: ArrayLike = 0.0) -> Float[Array, " d"]:
+        return -jax.grad(self.energy)(checks.floats(a), p)
+
+    def path(
+        self, a: Float[ArrayLike, " d"], p: Any
+    ) -> tuple[Float[Array, "*p d"], Float[Array, "*p"]]:
+        """The point at the depths p, and ∫‖da/dp‖² up to each."""
+        if (a := checks.floats(a, "a")).ndim != 1:
+            raise ValueError(
+                f"The flow takes one point, not shape {a.shape}. Use jax.vmap for more."
+            )
+        return reached(_path(self, a, checked_times("p", p, a.dtype)))
+
+    def __call__(self, a: Float[ArrayLike, " d"]) -> Float[Array, " d"]:
+        return self.path(a, 1.0)[0]
+
+
+@kernel
+def _path(flow: GradientFlow, a: Array, p: Array) -> tuple[Array, Array]:
+    unit = typical_size(a) + 1e-3 * typical_size(flow.velocity(a))
+
+    def field(p: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        velocity = flow.velocity(unit * state[0], p) / unit
+        return velocity, jnp.sum(velocity**2)
+
+    points, dissipated = integrated(field, (a / unit, jnp.zeros_like(unit)), p, flow.tol)
+    return unit * points, unit**2 * dissipated
+
+
+def lyapunov(
+    a: Float[ArrayLike, " w"],
+    W: Float[ArrayLike, "w columns"],
+    depth: ArrayLike,
+    activation: str | Activation = "relu",
+) -> Float[Array, ""]:
+    """U(a), which the standard branch W σ(a) + b never raises if W is constant and symmetric.
+
+    σ must not decrease, and any bias is W's last column.
+    """
+    a, W, sigma = checks.floats(a, "a"), checks.floats(W, "W"), as_activation(activation)
+    V, bias = W[:, : len(W)], W[:, -1] * has_bias(W)
+    # ∫ u σ′(u) du from 0 to a is, by parts, a times the mean of σ(a) − σ(u).
+    one = jnp.ones((), a.dtype)
+    mean = integrated(
+        lambda s, _: sigma(s * a), jnp.zeros_like(a), one, size=typical_size(sigma(a))
+    )
+    values = sigma(a)
+    return a @ (values - mean) * depth - values @ (V @ values / 2 + bias)
