@@ -119,6 +119,10 @@ BENCHMARKS = {
         [_race("probes.run")],
         [_race("probes.run", 2, 1)],
     ),
+    "growth-layers": Benchmark(
+        "The layer analysis with 2,000, 20,000 and 200,000 samples.",
+        [_race("probes.growth", 2 * 10**k) for k in (3, 4, 5)],
+    ),
     "race-adam": Benchmark(
         "The standard task, against the paper's recipe in JAX and PyTorch.",
         [_race("standard.run")],

@@ -22,7 +22,15 @@ _MOST_LEGEND = 8
 
 def _draw(axes: Axes, table: xr.Dataset, name: str, colour: object, label: str | None) -> None:
     x = table.p if "p" in table.coords else np.arange(table.layer.size)
-    axes.plot(x, table[name], "o-", color=colour, markersize=3 * (len(x) <= 40), label=label)
+    axes.plot(
+        x,
+        table[name],
+        "o-",
+        color=colour,
+        markersize=3 * (len(x) <= 40),
+        label=label,
+        clip_on=False,
+    )
     if f"{name}_interval" in table:
         axes.fill_between(x, *table[f"{name}_interval"].T, color=colour, alpha=0.15, linewidth=0)
         baseline = table[f"{name}_shuffled"]
@@ -54,7 +62,10 @@ def plot_layers(analysis: xr.Dataset, figure: Figure | None = None) -> Figure:
         else [analysis]
     )
     colours = colormaps["viridis"](np.linspace(0.85, 0, len(tables))) if several else [style.BLUE]
-    step, panels = -(-len(tables) // _MOST_LEGEND), figure.subplots(1, len(names), squeeze=False)[0]
+    step, panels = (
+        -(-len(tables) // _MOST_LEGEND),
+        figure.subplots(1, len(names), sharex=True, squeeze=False)[0],
+    )
     for axes, name in zip(map(style.prepared, panels), names, strict=True):
         for number, (table, colour) in enumerate(zip(tables, colours, strict=True)):
             listed = several and name == names[0] and (len(tables) - 1 - number) % step == 0
@@ -67,6 +78,9 @@ def plot_layers(analysis: xr.Dataset, figure: Figure | None = None) -> Figure:
             )
         _label_layers(axes, analysis)
         axes.set_ylabel(_TITLES[name])
+    # Small errors differ most, and may be zero.
+    panels[0].set_yscale("function", functions=(lambda e: np.sqrt(np.abs(e)), np.square))
+    panels[0].set(yticks=[0, 0.01, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 1], ylim=(0, 1))
     panels[0].fill_between([], [], color=style.GREY, alpha=0.3, linewidth=0, label="95% interval")
     panels[0].plot([], [], ":", color="0.3", label="shuffled labels")
     legend = figure.legend(

@@ -31,7 +31,7 @@ DESCRIPTIONS = {
     "probe_error": "held-out error of the linear probe",
     "probe_train_error": "its error on the samples that it was fitted to",
     "probe_objective": "its cross-entropy and penalty",
-    "probe_converged": "whether it and its shuffled twin converged",
+    "probe_converged": "whether it converged",
     "abstraction": "α, the cosine of the concept's directions in different contexts",
     "cross_context_accuracy": "of the mean-difference probe in another context",
     "cost_of_identity": "‖A‖²_γ",
@@ -44,7 +44,7 @@ class _Draws(NamedTuple):
     """All that is random. Each layer and checkpoint gets the same, so they can be compared."""
 
     held_out: Bool[np.ndarray, " n"]
-    shuffled: np.ndarray  # the labels' codes
+    shuffled: np.ndarray  # the codes of the other samples' labels
     resamples: int
     key: PRNGKeyArray
 
@@ -154,10 +154,7 @@ def _drawn(classes: Labels, held_out: Any, resamples: int, key: PRNGKeyArray) ->
         )
     if not held_out.any() or len(set(codes[~held_out])) < 2:
         raise ValueError("The probes need a sample to hold out, and two classes among the others.")
-    shuffled = codes.copy()
-    for part in (held_out, ~held_out):
-        shuffled[part] = rng.permutation(codes[part])
-    return _Draws(held_out, shuffled, resamples, key)
+    return _Draws(held_out, rng.permutation(codes[~held_out]), resamples, key)
 
 
 def _rows(
@@ -172,19 +169,21 @@ def _rows(
     for first in range(0, len(arrays), step):
         group = arrays[first : first + step]
         train, held = [array[~test] for array in group], [array[test] for array in group]
-        probes, twins = (
-            probe_layers(train, each[~test], held_out=(held, each[test]), penalty=penalty)
-            for each in (codes, draws.shuffled)
-        )
+        probes = probe_layers(train, codes[~test], held_out=(held, codes[test]), penalty=penalty)
+        twins = probe_layers(train, draws.shuffled, penalty=penalty)
         for array, found, twin in zip(group, probes, twins, strict=True):
-            row = _of_probe(found, twin, draws)
+            row = _of_probe(found, draws)
+            # The mean over all shuffles of the held-out labels, which one alone would make noisy.
+            frequencies = np.bincount(codes[test], minlength=codes.max() + 1) / test.sum()
+            guesses = twin.predict(array[test]).astype(int)
+            row["probe_error_shuffled"] = 1 - frequencies[guesses].mean()
             row |= _dimensions(jnp.asarray(array), layered.activation, layered.bias)
             yield row | (
                 across_contexts(array, design, draws.resamples, draws.key) if design else {}
             )
 
 
-def _of_probe(found: Probe, twin: Probe, draws: _Draws) -> dict[str, Any]:
+def _of_probe(found: Probe, draws: _Draws) -> dict[str, Any]:
     assert found.test_error is not None
     error, tested = float(found.test_error), draws.held_out.sum()
     # The Bayesian bootstrap, with half a sample more on each side. The plain one would make a
@@ -195,10 +194,9 @@ def _of_probe(found: Probe, twin: Probe, draws: _Draws) -> dict[str, Any]:
         "dimension": found.dimension,
         "probe_error": error,
         "probe_error_interval": [min(low, error), max(high, error)],
-        "probe_error_shuffled": twin.test_error,
         "probe_train_error": found.train_error,
         "probe_objective": found.objective,
-        "probe_converged": found.converged & twin.converged,
+        "probe_converged": found.converged,
     }
 
 

@@ -58,3 +58,14 @@ def run(layers: int = 32, repeats: int = 3) -> list[Row]:
         | {"largest |objective − ours|": float(np.abs(timing.result - ours.result).max())}
         for side, timing in timings.items()
     ]
+
+
+def growth(samples: int) -> Row:
+    """The whole analysis of two layers of 128 features, with a context."""
+    rng = np.random.default_rng(0)
+    concept, context = rng.integers(2, size=(2, samples))
+    layers = rng.standard_normal((2, samples, 128), np.float32) + np.float32(0.1) * concept[
+        :, None
+    ].astype("float32")
+    timing = race({"analysis": lambda: geo.analyze_layers(layers, concept, context)}, 1)["analysis"]
+    return {"samples": samples, "median s": timing.median}
