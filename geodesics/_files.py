@@ -42,7 +42,7 @@ def write_atomically(
             os.fsync(file.fileno())
         partial.replace(target)
     except OSError as error:
-        raise OSError(error.errno, f"Cannot write {path}: {error.strerror}") from None
+        raise type(error)(f"Cannot write {path}: {error.strerror or error}") from error
     finally:
         partial.unlink(missing_ok=True)
 

@@ -55,7 +55,7 @@ def read_task(
             "Classification needs at least two."
         )
     if chosen.ignored:
-        note(f"Not used as inputs (text or row numbers): {listing(chosen.ignored)}.")
+        note(f"Not used as inputs (text, dates or row numbers): {listing(chosen.ignored)}.")
     return Task(train, rows.loc[held_out], encoding, len(table.cells) - len(rows))
 
 

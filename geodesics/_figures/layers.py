@@ -20,6 +20,10 @@ _MOST_NAMES = 16
 _MOST_LEGEND = 8
 
 
+def _root(values: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.abs(values))
+
+
 def _draw(axes: Axes, table: xr.Dataset, name: str, colour: object, label: str | None) -> None:
     x = table.p if "p" in table.coords else np.arange(table.layer.size)
     axes.plot(
@@ -79,7 +83,7 @@ def plot_layers(analysis: xr.Dataset, figure: Figure | None = None) -> Figure:
         _label_layers(axes, analysis)
         axes.set_ylabel(_TITLES[name])
     # Small errors differ most, and may be zero.
-    panels[0].set_yscale("function", functions=(lambda e: np.sqrt(np.abs(e)), np.square))
+    panels[0].set_yscale("function", functions=(_root, np.square))
     panels[0].set(yticks=[0, 0.01, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 1], ylim=(0, 1))
     panels[0].fill_between([], [], color=style.GREY, alpha=0.3, linewidth=0, label="95% interval")
     panels[0].plot([], [], ":", color="0.3", label="shuffled labels")

@@ -56,10 +56,7 @@ class Folder:
         try:
             write_arrays(self._file(job), record.values, arrays, self.partial)
         except OSError as error:
-            advice = (
-                f"{error.strerror}. The points in {self.path} are whole: make room, and resume."
-            )
-            raise OSError(error.errno, advice) from None
+            raise OSError(f"{error}. The other points are whole: make room, and resume.") from error
         self.records[job] = record._replace(weights=None)
 
     def claim(self, settings: Settings) -> None:

@@ -10,6 +10,8 @@ from geodesics._tables.table import Table, listing, name_key
 
 _USUAL_TARGETS = ("targets", "target", "labels", "y")  # of an NPZ file
 _ROW_NUMBER_NAMES = ("index", "id", "row", "no", "no.", "#")
+_DATE_NAMES = ("date", "datetime", "timestamp", "datum", "fecha")
+_SERIAL_DAYS = 10_000, 80_000  # from 1927 to 2119
 
 
 class Selection(NamedTuple):
@@ -39,10 +41,24 @@ def _is_row_number(table: Table, name: str) -> bool:
     return name_key(name) in _ROW_NUMBER_NAMES and bool(np.all(np.diff(table.numbers(name)) == 1))
 
 
+def _is_date(table: Table, name: str) -> bool:
+    """A spreadsheet may save a date as its count of days since 1900."""
+    if not set(name_key(name).split()) & set(_DATE_NAMES):
+        return False
+    days = table.numbers(name)
+    return not np.any((days < _SERIAL_DAYS[0]) | (days > _SERIAL_DAYS[1]))
+
+
+def _alphabetical(name: str) -> list:
+    """With x2 before x10."""
+    parts = re.split(r"([0-9]+)", name_key(name))
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)]
+
+
 def default_inputs(table: Table, excluded: Sequence[str] = ()) -> list[str]:
-    """Every column of numbers that is not a count of the rows."""
+    """Every column of numbers that holds neither dates nor a count of the rows."""
     numeric = [name for name in table.names if name not in excluded and table.is_numeric(name)]
-    return [name for name in numeric if not _is_row_number(table, name)]
+    return [name for name in numeric if not (_is_row_number(table, name) or _is_date(table, name))]
 
 
 def select_columns(
@@ -58,7 +74,10 @@ def select_columns(
             f"Say what to predict with --targets. The columns are: {listing(table.names)}."
         )
 
-    chosen = _find(table, inputs) if inputs else default_inputs(table, outputs + classes)
+    # The skip connections tie each input to a neuron, so a file's own order would change J.
+    chosen = _find(table, inputs) or sorted(
+        default_inputs(table, outputs + classes), key=_alphabetical
+    )
     chosen += [name for name in classes if name not in chosen + outputs]
     for name in chosen + outputs:
         if table.is_empty(name):

@@ -17,8 +17,9 @@ def name_key(name: str) -> str:
 
 
 def label_key(label: str) -> str:
-    """Words are one class in any letter case. Short codes, such as "Aa" and "AA", are not."""
-    return label.casefold() if len(label) > 3 else label
+    """Words are one class however they are typed. Short codes, such as "Aa" and "AA", are not."""
+    word = re.sub(r"[\s\x00-\x1f]+", " ", label).rstrip(" .")
+    return word.casefold() if len(word) > 3 else word or label
 
 
 def listing(names: Sequence[str], most: int = 40) -> str:

@@ -60,7 +60,7 @@ def flip_a_weight(path):
         (lambda path: path.write_text("a,b\n1,2\n"), "not a saved geodesic"),
         (lambda path: path.write_bytes(VERSION_1.read_bytes()[:5000]), "damaged"),
         (flip_a_weight, "damaged"),
-        (lambda path: xr.Dataset({"a": 1}).to_netcdf(path), "netCDF file, but not"),
+        (lambda path: xr.Dataset({"a": 1}).to_netcdf(path), "not a saved geodesic"),
         (lambda path: xr.load_dataset(VERSION_1).drop_vars("B").to_netcdf(path), "lacks B"),
         (
             lambda path: xr.load_dataset(VERSION_1).assign_attrs(format_version=99).to_netcdf(path),

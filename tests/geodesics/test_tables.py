@@ -45,13 +45,15 @@ def read(tmp_path):
         "Insects,,\nmeasured in May, June, July\n\n" + CLEAN,
         ",size,mass,kind\n0,1.5,1200,ant\n1,2.25,-3,bee\n5,0.5,7e2,ant\n",
         "id,kind,size,note,mass\n1,ant,1.5,x,1200\n2,bee,2.25,,-3\n3,ant,0.5,y,7e2\n",
+        "mass,kind,size\n1200,ant,1.5\n-3,bee,2.25\n7e2,ant.,0.5\n",
+        CLEAN.replace("\n", ",44196\n").replace("kind,44196", "kind,Start Date"),
         {"size": [1.5, 2.25, 0.5], "mass": [1200, -3, 700], "kind": ["ant", "bee", "ant"]},
-        {"X": [[1.5, 1200], [2.25, -3], [0.5, 700]], "kind": [b"ant", b"bee", b"ant"]},
+        {"X": [[1200, 1.5], [-3, 2.25], [700, 0.5]], "kind": [b"ant", b"bee", b"ant"]},
     ],
 )
 def test_every_spelling_gives_the_clean_result(content, read):
     task = read(content)
-    values = np.array([[1.5, 1200], [2.25, -3], [0.5, 700]])
+    values = np.array([[1200, 1.5], [-3, 2.25], [700, 0.5]])
     expected = (values - values.mean(axis=0)) / values.std(axis=0)
     np.testing.assert_allclose(task.encoding.encode_inputs(task.train), expected)
     assert task.encoding.classes == ("ant", "bee")
@@ -119,6 +121,12 @@ def test_words_are_one_class_in_any_case_and_short_codes_are_not(read):
     assert task.encoding.encode_targets(task.train).argmax(axis=1).tolist() == [2, 2, 2, 1, 0]
     with pytest.raises(ValueError, match="'moth', which the model has not seen"):
         task.encoding.encode_targets(pd.DataFrame({"kind": ["moth"]}))
+
+
+def test_inputs_are_in_alphabetical_order_unless_they_are_named(read):
+    content = "x10,date,X2,y\n1,2,3,4\n5,7,6,8\n"
+    assert read(content, "y").names["inputs"] == ["date", "X2", "x10"]
+    assert read(content, "y", inputs="x10,x2").names["inputs"] == ["x10", "X2"]
 
 
 def test_a_constant_column_encodes_as_zero(read):
