@@ -18,6 +18,7 @@ lint: $(DEVELOPED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/pyright
+	$(BIN)/lint-imports --no-cache
 
 bench: $(DEVELOPED)
 	for name in $$($(BIN)/geodesics-bench list | cut -d ' ' -f 1); do \

@@ -2,12 +2,13 @@
 
 import os
 import tempfile
-from pathlib import Path
 
 import jax
 import pytest
 from sybil import Sybil
 from sybil.parsers.markdown import PythonCodeBlockParser
+
+from bvpax.kernels import keep_room_for_programs
 
 # Through the environment, so that workers and the commands under test share compiled programs.
 if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
@@ -28,10 +29,8 @@ def in_scratch_folder(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def _room_for_compiled_programs():
-    """Each takes hundreds of memory maps, and Linux ends a process that has 65,530 of them."""
-    maps = Path("/proc/self/maps")
-    if maps.exists() and maps.read_bytes().count(b"\n") > 45_000:
-        jax.clear_caches()
+    """For the programs that tests compile themselves."""
+    keep_room_for_programs()
 
 
 @pytest.hookimpl(tryfirst=True)

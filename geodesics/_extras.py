@@ -8,10 +8,12 @@ class MissingExtraError(ImportError):
     """Says how to install what is missing."""
 
 
+def advice(error: ModuleNotFoundError, extra: str) -> str:
+    return f"This needs {error.name}. Run: pip install 'representation-geodesics[{extra}]'"
+
+
 def required(module: str, extra: str) -> Any:
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
-        raise MissingExtraError(
-            f"This needs {error.name}. In a clone of geodesics, run: pip install '.[{extra}]'"
-        ) from None
+        raise MissingExtraError(advice(error, extra)) from None

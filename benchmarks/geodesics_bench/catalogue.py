@@ -1,6 +1,6 @@
 """The benchmarks, by name."""
 
-import pkgutil
+import importlib
 from functools import partial
 from typing import Any
 
@@ -20,7 +20,8 @@ def _reading(function: str, *arguments: object) -> partial:
 
 
 def _call(name: str, *arguments: object, **options: object) -> Any:
-    return pkgutil.resolve_name(name)(*arguments, **options)
+    module, _, function = name.rpartition(".")
+    return getattr(importlib.import_module(module), function)(*arguments, **options)
 
 
 def _series(description: str, *series: deepening.Series) -> Benchmark:

@@ -12,6 +12,7 @@ import typer
 from rich.console import Console
 from rich.table import Table
 
+from geodesics._extras import MissingExtraError, advice
 from geodesics_bench.catalogue import BENCHMARKS
 from geodesics_bench.harness import Case, Findings, Row, hardware, measured, versions
 
@@ -46,7 +47,12 @@ def run(
         except OSError as error:
             raise typer.BadParameter(str(error), param_hint="--out") from None
     benchmark, start = BENCHMARKS[name], time.perf_counter()
-    found = _run((benchmark.quick or benchmark.cases[:1]) if quick else benchmark.cases)
+    try:
+        found = _run((benchmark.quick or benchmark.cases[:1]) if quick else benchmark.cases)
+    except (ModuleNotFoundError, MissingExtraError) as error:
+        missing = advice(error, "bench") if isinstance(error, ModuleNotFoundError) else error
+        typer.echo(f"Error: {missing}", err=True)
+        raise typer.Exit(1) from None
     if benchmark.conclude:
         found += benchmark.conclude(found)
     record = {

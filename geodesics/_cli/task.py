@@ -12,6 +12,8 @@ from geodesics._tables.read import read_table
 from geodesics._tables.select import select_columns, split_names
 from geodesics._tables.table import listing
 
+_LARGE_FILE = 10**7  # bytes, which as text take some seconds
+
 
 class Task(NamedTuple):
     train: pd.DataFrame
@@ -36,6 +38,8 @@ def read_task(
     test_fraction: float,
     seed: int,
 ) -> Task:
+    if data.is_file() and data.stat().st_size > _LARGE_FILE:
+        note(f"Reading {data}, which has {data.stat().st_size / 1e6:,.0f} MB.")
     table = read_table(data, split_names(targets) + split_names(inputs), decimal)
     chosen = select_columns(table, targets, inputs, categorical, loss)
     rows = table.complete_rows(chosen.numeric, chosen.categorical, drop_missing)

@@ -23,7 +23,7 @@ def _pattern(mark: str) -> str:
 def _matches(cells: pd.Series, pattern: str) -> pd.Series:
     # Python's own engine, whichever one backs pandas' strings: \s must include no-break spaces.
     fullmatch = re.compile(pattern).fullmatch
-    return cells.astype(object).map(fullmatch).notna()
+    return pd.Series([bool(fullmatch(cell)) for cell in cells.tolist()], cells.index, bool)
 
 
 def looks_numeric(cells: pd.Series) -> pd.Series:

@@ -10,12 +10,14 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import psutil
 
 from geodesics._tables.numbers import decimal_mark, looks_numeric
 from geodesics._tables.table import Table, name_key
 
 _SEPARATORS = "\t;,|"  # in order of preference: a file of decimal commas also splits at commas
 _PREVIEW_ROWS = 200
+_SWELLING = 17  # bytes of memory for each byte of a file of short numbers
 _TOTALS = ("total", "totals", "grand total", "sum")
 
 _Row = tuple[int, list[str]]  # the line number, and the cells
@@ -27,6 +29,11 @@ def read_table(path: Path, expected: Sequence[str] = (), decimal: str | None = N
         raise FileNotFoundError(f"There is no file {path}.")
     if path.suffix.lower() == ".npz":
         return _read_arrays(path)
+    if (needed := _SWELLING * path.stat().st_size) > (memory := psutil.virtual_memory().total):
+        raise MemoryError(
+            f"Reading {path} as text needs about {needed / 1e9:,.0f} GB, and this machine has "
+            f"{memory / 1e9:,.0f} GB. Keep fewer rows or columns, or save its arrays as NPZ."
+        )
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:

@@ -61,7 +61,8 @@ class Table:
         return self.cells.loc[:, name].reset_index(drop=True)
 
     def is_empty(self, name: str) -> bool:
-        return bool(pd.isna(self.labels(name)).all())
+        cells = self._column(name)
+        return bool((cells.isna() if cells.dtype == float else is_missing(cells, False)).all())
 
     def is_numeric(self, name: str) -> bool:
         """Whether the column is meant to hold numbers, even if some cells are not."""

@@ -1,7 +1,9 @@
 """Compile a solver's functions quickly, and at full precision."""
 
 import functools
+import threading
 from collections.abc import Callable
+from pathlib import Path
 from typing import ParamSpec, TypeVar
 
 import equinox as eqx
@@ -21,6 +23,21 @@ _COMPILER_OPTIONS = (
     else None
 )
 
+_MAPS, _MOST_MAPS = Path("/proc/self/maps"), Path("/proc/sys/vm/max_map_count")
+_FULL = 0.7  # of those
+_newly_traced = threading.Event()
+
+
+def keep_room_for_programs() -> None:
+    """Forget compiled programs before Linux ends the process for having too many memory maps.
+
+    A solve of one shape takes some 2,500, and the usual limit is 65,530.
+    """
+    if _MOST_MAPS.exists() and _MAPS.read_bytes().count(b"\n") > _FULL * int(
+        _MOST_MAPS.read_text()
+    ):
+        jax.clear_caches()
+
 
 def tracing() -> bool:
     """Whether the caller is being staged out, as under `jit`, even if its values are concrete."""
@@ -37,6 +54,7 @@ def kernel(
 
     @functools.wraps(function)
     def precise(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _State:
+        _newly_traced.set()
         with jax.default_matmul_precision("highest"):
             return function(*args, **kwargs)
 
@@ -46,6 +64,9 @@ def kernel(
     @functools.wraps(function)
     def compiled(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _State:
         nested = is_traced(args, kwargs) or tracing()
+        if _newly_traced.is_set() and not nested:
+            _newly_traced.clear()
+            keep_room_for_programs()
         return (usual if nested or runs_long(*args) else hasty)(*args, **kwargs)
 
     return compiled

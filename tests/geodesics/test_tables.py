@@ -6,6 +6,7 @@ import pytest
 
 from geodesics._cli.task import read_task
 from geodesics._tables.encoding import Column
+from geodesics._tables.read import read_table
 from geodesics._tables.write import to_csv
 
 CLEAN = "size,mass,kind\n1.5,1200,ant\n2.25,-3,bee\n0.5,7e2,ant\n"
@@ -153,3 +154,10 @@ def test_a_sparse_input_is_not_blown_up_and_an_outlier_changes_nothing():
     sparse, dense = np.append(np.zeros(999), 3.0), np.append(np.linspace(0, 1, 999), 300)
     assert Column.of_inputs("x", sparse).encode(pd.Series(sparse)).max() == pytest.approx(5)
     assert Column.of_inputs("x", dense).encode(pd.Series(dense)).std() == pytest.approx(1)
+
+
+def test_a_file_that_cannot_fit_is_refused_unread(tmp_path):
+    with (tmp_path / "huge.csv").open("wb") as file:
+        file.truncate(10**12)  # sparse
+    with pytest.raises(MemoryError, match="17,000 GB.*NPZ"):
+        read_table(tmp_path / "huge.csv")

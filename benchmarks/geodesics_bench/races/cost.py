@@ -56,6 +56,6 @@ def run(samples: int, width: int, layers: int | None) -> Row:
         "two devices, times faster": seconds / timings["two"].median,
         "GB, model": chain(method, problem, 1)[0].memory(problem) / 1e9,
         "GB, measured": memory / 1e9,
-        "bytes sent, model": 4 * intervals * (scheme.degree + 1) * matrix,
+        "bytes sent, model": 4 * (intervals * (scheme.degree + 1) * matrix + 2),
         "bytes sent": _bytes_sent(gradient.lower(rivals["two"], scheme, path).compile().as_text()),
     }

@@ -12,16 +12,16 @@ from geodesics_bench.harness import Row
 from geodesics_bench.races.timing import race
 
 
-def run(task: str, devices: int, depths: tuple = (2, 4, 8, 16), seeds: int = 2) -> list[Row]:
+def run(task: str, devices: int, depths: tuple = (2, 3, 5, 8), seeds: int = 2) -> list[Row]:
     """A softplus reference, or a ReLU teacher of rank 2. `devices` are a processor's."""
     jax.config.update("jax_num_cpu_devices", devices)
     options: dict[str, Any]
     if task == "softplus":
-        data, options = problems.tanh_task(6, 16), {"activation": geo.Softplus(4)}
-        method = geo.Direct(restarts=0)
+        data, options = problems.tanh_task(4, 8), {"activation": geo.Softplus(4)}
+        method = geo.Direct(restarts=3)
     else:
         data, options = problems.teacher(10, 2, samples=200).single_precision()[:2], {"width": 16}
-        method = geo.Layers(24, effort=0.1)
+        method = geo.Layers(24, effort=0.05)
 
     def alone(depth: float, seed: int) -> float:
         problem, key = geo.Problem(data[0], data[1], depth, 0.01, **options), jax.random.key(seed)
