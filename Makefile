@@ -3,13 +3,16 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 DEVELOPED := .venv/developed
 
-.PHONY: demo test test-slow lint bench bench-gpu
+.PHONY: demo test test-thorough test-slow lint bench bench-gpu
 
 demo: $(INSTALLED)
 	$(BIN)/geodesics demo
 
 test: $(DEVELOPED)
 	$(BIN)/pytest -n 2 --dist loadfile
+
+test-thorough: $(DEVELOPED)
+	$(BIN)/pytest -n 2 --dist loadfile -m 'thorough and not slow'
 
 test-slow: $(DEVELOPED)
 	$(BIN)/pytest -m slow
@@ -34,7 +37,7 @@ bench-gpu: $(DEVELOPED)
 	for name in linear softplus race-adam race-sweep wide wide-batch; do \
 		$(BIN)/geodesics-bench run $$name --out results/gpu || exit; \
 	done
-	$(BIN)/pytest
+	$(BIN)/pytest -m 'not slow'
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -49,9 +49,9 @@ if TYPE_CHECKING:
     from geodesics._sharding import shard as shard
     from geodesics._solve import solve as solve
     from geodesics._storage import load as load
-    from geodesics._sweep.dataset import geodesic_at as geodesic_at
     from geodesics._sweep.dataset import load_sweep as load_sweep
     from geodesics._sweep.dataset import save_sweep as save_sweep
+    from geodesics._sweep.paths import geodesic_at as geodesic_at
     from geodesics._sweep.run import sweep as sweep
     from geodesics._weights import WeightPath as WeightPath
 
@@ -88,7 +88,7 @@ _MODULES = {
     "estimate_rank": "_rank.estimate",
     "flow": "_flow",
     "gather": "_sharding",
-    "geodesic_at": "_sweep.dataset",
+    "geodesic_at": "_sweep.paths",
     "load": "_storage",
     "load_sweep": "_sweep.dataset",
     "minima": "_minima",

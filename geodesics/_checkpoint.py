@@ -11,9 +11,15 @@ from typing import Any
 import jax
 import numpy as np
 
-from geodesics import __version__
 from geodesics._certificate import Verified
-from geodesics._files import check_format, check_writable, exclusive, read_arrays, write_arrays
+from geodesics._files import (
+    check_format,
+    check_writable,
+    exclusive,
+    header_of,
+    read_arrays,
+    write_arrays,
+)
 from geodesics._method import Method, State
 from geodesics._problem import Problem
 from geodesics._settings import Settings, require_same
@@ -100,13 +106,8 @@ class Checkpoint:
             self.phase, self.due = phase, time.monotonic() + pause
 
     def _write(self, state: Any) -> None:
-        header = {
-            "format": FORMAT,
-            "format_version": FORMAT_VERSION,
-            "geodesics_version": __version__,
-            "settings": self.settings,
-            "enlargements": self.enlargements,
-        }
+        header = header_of(FORMAT, FORMAT_VERSION)
+        header |= {"settings": self.settings, "enlargements": self.enlargements}
         if self.writes:
             write_arrays(self.path, header, _arrays(state), self._beside("partial"))
 

@@ -64,10 +64,8 @@ def _envelope(problem: Problem, geodesic: Geodesic, moves_activation: bool) -> A
         - fixed.weight_decay * geodesic.hamiltonian / fixed.depth * problem.depth
     )
     if moves_activation:
-        moved, path = (
-            replace(fixed, activation=problem.activation),
-            path_of(geodesic.weights, fixed.depth, geodesic.finite),
-        )
+        moved = replace(fixed, activation=problem.activation)
+        path = path_of(geodesic.weights, fixed.depth, geodesic.finite)
         value += passes_along(moved, geodesic.certificate.smoothing, path, True).objective
     return value
 

@@ -14,6 +14,8 @@ from typing import Any
 import filelock
 import numpy as np
 
+from geodesics import __version__
+
 Header = dict[str, Any]
 
 
@@ -74,6 +76,10 @@ def read_arrays(path: Path, what: str) -> tuple[Header, dict[str, np.ndarray]]:
         return dict(json.loads(str(arrays.pop("header")))), arrays
     except (zipfile.BadZipFile, ValueError, KeyError, TypeError, EOFError) as error:
         raise ValueError(f"{path} is not {what}, or is damaged: {error}") from None
+
+
+def header_of(name: str, version: int) -> Header:
+    return {"format": name, "format_version": version, "geodesics_version": __version__}
 
 
 def check_format(

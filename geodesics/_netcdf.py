@@ -9,9 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
-from geodesics import __version__
 from geodesics._activations import NAMED, Activation, Softplus, as_activation, describe, probed
-from geodesics._files import write_atomically
+from geodesics._files import header_of, write_atomically
 from geodesics._problem import Problem
 from geodesics._tables.encoding import Encoding
 
@@ -41,14 +40,14 @@ def problem_variables(problem: Problem) -> dict[str, tuple]:
 
 def attributes_of(problem: Problem, name: str, version: int) -> dict[str, Any]:
     activation, names = problem.activation, {kind: name for name, kind in NAMED.items()}
-    return {
-        "format": name,
-        "format_version": version,
-        "geodesics_version": __version__,
+    attributes = header_of(name, version) | {
         "loss": problem.loss,
         "activation": names.get(type(activation), "custom"),
         "activation_name": describe(activation),
-    } | ({"sharpness": activation.sharpness} if isinstance(activation, Softplus) else {})
+    }
+    if isinstance(activation, Softplus):
+        attributes["sharpness"] = activation.sharpness
+    return attributes
 
 
 def write(dataset: xr.Dataset, path: str | PathLike[str]) -> None:

@@ -22,7 +22,8 @@ def test_the_reference_lists_every_public_name():
 def test_links_and_images_exist(page):
     for link in re.findall(r'(?:\]\(|src=")([\w./#-]+)[)"]', page.read_text(encoding="utf-8")):
         name, _, anchor = link.partition("#")
-        assert (target := page.parent / name if name else page).exists()
+        target = page.parent / name if name else page
+        assert target.exists()
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]

@@ -101,10 +101,8 @@ def _on_table(geodesic: Geodesic, data: Path, request: Request) -> _Found:
         raise ValueError("This run predicts no named classes. Name a column of them with --labels.")
     wanted = [label, *split_names(request.context)]
     table, encoding = table_for(geodesic, data, request.decimal, wanted)
-    names, rows = (
-        list(map(table.find_one, wanted)),
-        input_rows(table, encoding, request.drop_missing),
-    )
+    names = list(map(table.find_one, wanted))
+    rows = input_rows(table, encoding, request.drop_missing)
     rows, classes = rows.align(
         table.complete_rows([], names, request.drop_missing), "inner", axis=0
     )

@@ -41,8 +41,9 @@ class Preconditioner(eqx.Module):
 
 def random_output_direction(problem: Problem, final: State, key: PRNGKeyArray) -> State:
     """For each sample, a vector whose covariance is the Hessian of its share of the cost."""
-    # Drawn sample by sample, so that rows of padding leave the others' signs as they are.
-    signs = jax.random.rademacher(key, problem.targets.shape, problem.dtype).T
+    # Not for a sharded problem's padding, so that the signs are those of one device.
+    signs = jax.random.rademacher(key, (problem.targets.shape[1], problem.samples), problem.dtype)
+    signs = jnp.pad(signs, ((0, 0), (0, len(problem.inputs) - problem.samples)))
     if problem.loss == "mse":
         direction = 2**0.5 * signs
     else:

@@ -66,10 +66,8 @@ def plot_layers(analysis: xr.Dataset, figure: Figure | None = None) -> Figure:
         else [analysis]
     )
     colours = colormaps["viridis"](np.linspace(0.85, 0, len(tables))) if several else [style.BLUE]
-    step, panels = (
-        -(-len(tables) // _MOST_LEGEND),
-        figure.subplots(1, len(names), sharex=True, squeeze=False)[0],
-    )
+    step = -(-len(tables) // _MOST_LEGEND)
+    panels = figure.subplots(1, len(names), sharex=True, squeeze=False)[0]
     for axes, name in zip(map(style.prepared, panels), names, strict=True):
         for number, (table, colour) in enumerate(zip(tables, colours, strict=True)):
             listed = several and name == names[0] and (len(tables) - 1 - number) % step == 0

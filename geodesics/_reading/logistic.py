@@ -6,7 +6,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from bvpax.kernels import kernel
 from geodesics._lbfgs import Descent, Point, minimise
@@ -21,7 +21,7 @@ _WIDEST_WHITENED = 2048  # beyond it, the features' covariance costs more than i
 class Fit(NamedTuple):
     parameters: Parameters
     objective: Float[Array, ""]
-    gradient: Float[Array, ""]  # its largest entry
+    converged: Bool[Array, ""]
     iterations: Int[Array, ""]
 
 
@@ -70,7 +70,7 @@ class _Regression(NamedTuple):
             variances, axes = jnp.linalg.eigh(self.features.T @ self.features / samples)
 
         def ended(descent: Descent) -> Array:
-            flat = (descent.evaluations > 0) & (jnp.max(jnp.abs(descent.point.gradient)) < tol)
+            flat = (descent.evaluations > 0) & _is_flat(descent.point, tol)
             return flat | descent.stuck | (descent.memory.pushed >= limit)
 
         def stage(descent: Descent) -> Descent:
@@ -83,7 +83,7 @@ class _Regression(NamedTuple):
             return minimise(self, curvature, descent, lambda d: ended(d) | (d.evaluations >= pause))
 
         descent = lax.while_loop(lambda d: ~ended(d), stage, Descent.at(start, _PAIRS))
-        return _fit(descent.point, descent.memory.pushed)
+        return _fit(descent.point, tol, descent.memory.pushed)
 
     def trained(self, start: Parameters, tol: Array, limit: Array, optimizer: Any) -> Fit:
         def step(carry: tuple) -> tuple:
@@ -92,22 +92,26 @@ class _Regression(NamedTuple):
             return self(point.x + update), state, count + 1
 
         def unfinished(carry: tuple) -> Array:
-            return (jnp.max(jnp.abs(carry[0].gradient)) >= tol) & (carry[2] < limit)
+            return ~_is_flat(carry[0], tol) & (carry[2] < limit)
 
         first = self(start), optimizer.init(start), jnp.int32(0)
         point, _, count = lax.while_loop(unfinished, step, first)
-        return _fit(point, count)
+        return _fit(point, tol, count)
 
 
-def _fit(point: Point, iterations: Array) -> Fit:
-    return Fit(point.x, point.value, jnp.max(jnp.abs(point.gradient)), iterations)
+def _is_flat(point: Point, tol: Array) -> Bool[Array, ""]:
+    return jnp.max(jnp.abs(point.gradient)) < tol
+
+
+def _fit(point: Point, tol: Array, iterations: Array) -> Fit:
+    return Fit(point.x, point.value, _is_flat(point, tol), iterations)
 
 
 def _fitted(
     layers: Float[Array, "layers n d"],
     codes: Int[Array, " n"],
     starts: Float[Array, "layers classes d+1"],
-    settings: tuple[Array, Array, Array],
+    settings: Float[Array, " 3"],
     optimizer: Any,
 ) -> Fit:
     penalty, tol, limit = settings

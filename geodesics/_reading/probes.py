@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from bvpax.control import frozen, is_traced
+from bvpax.control import frozen, is_traced, replace
 from geodesics._reading.arrays import Labels, Scaling, as_features
 from geodesics._reading.logistic import fitted
 
@@ -72,9 +72,8 @@ def _logits(scaled: Array, weights: Array, bias: Array) -> Array:
 
 
 @jax.jit
-def _error(scaled: Any, weights: Array, bias: Array, codes: Any) -> Array:
-    logits = _logits(scaled, weights, bias)
-    wrong = jnp.mean(jnp.argmax(logits, axis=1) != codes, dtype=weights.dtype)
+def _error(logits: Array, codes: Any) -> Array:
+    wrong = jnp.mean(jnp.argmax(logits, axis=1) != codes, dtype=logits.dtype)
     return jnp.where(jnp.all(jnp.isfinite(logits)), wrong, jnp.nan)
 
 
@@ -144,44 +143,67 @@ def probe_layers(
     features = _by_name(layers, "", len(labels.codes))
     if not features:
         raise ValueError("There is no layer to probe.")
-    if held_out is not None:
-        codes = Labels.of(held_out[1], "the held-out labels", labels.values).codes
-        tests = _by_name(held_out[0], " held-out", len(codes))
-        if _widths(tests) != _widths(features):
-            raise ValueError(
-                f"The held-out layers have widths {_widths(tests)}, but the training layers "
-                f"{_widths(features)}."
-            )
-        held_out = tests, codes
+    tests = None if held_out is None else _held_out(*held_out, features, labels)
 
-    groups, probes = collections.defaultdict(list), {}
+    groups, probes = collections.defaultdict(dict), {}
     for name, array in features.items():
-        groups[array.shape, array.dtype].append(name)
-    for names in groups.values():
-        scalings = [Scaling.of(features[name]) for name in names]
-        scaled = [scaling(features[name]) for name, scaling in zip(names, scalings, strict=True)]
-        stack = jnp.asarray((jnp if is_traced(scaled) else np).stack(scaled))
-        starts = jnp.zeros((len(names), len(labels.values), stack.shape[2] + 1), stack.dtype)
-        if init is not None:
-            starts = _starts([init[name] for name in names], starts)
-        settings = (
-            jnp.asarray(penalty, stack.dtype),
-            jnp.asarray(tol, stack.dtype),
-            jnp.int32(max_iterations),
+        groups[array.shape, array.dtype][name] = array
+    for group in groups.values():
+        starts = None if init is None else [init[name] for name in group]
+        found = _probes(
+            list(group.values()), labels, starts, (penalty, tol, max_iterations), optimizer
         )
-        fits = fitted(stack, jnp.asarray(labels.codes), starts, frozen(settings), optimizer)
-        for index, name in enumerate(names):
-            parameters, objective, gradient, iterations = (values[index] for values in fits)
-            linear, test_error = (parameters[:, :-1], parameters[:, -1]), None
-            if held_out is not None:
-                test_error = _error(scalings[index](held_out[0][name]), *linear, held_out[1])
-            errors = _error(stack[index], *linear, labels.codes), test_error
-            converged = gradient < tol
-            probes[name] = Probe(
-                *linear, scalings[index], objective, *errors, iterations, converged, labels.values
-            )
+        probes |= zip(group, found, strict=True)
+    for name, (array, codes) in (tests or {}).items():
+        probes[name] = replace(probes[name], test_error=_error(probes[name].logits(array), codes))
     ordered = {name: probes[name] for name in features}
     return ordered if isinstance(layers, Mapping) else list(ordered.values())
+
+
+def _probes(
+    layers: list, labels: Labels, init: list[Probe] | None, settings: tuple, optimizer: Any
+) -> list[Probe]:
+    """Of layers with one shape."""
+    scalings = list(map(Scaling.of, layers))
+    scaled = [scaling(layer) for scaling, layer in zip(scalings, layers, strict=True)]
+    stack = jnp.asarray((jnp if is_traced(scaled) else np).stack(scaled))
+    zeros = jnp.zeros((len(layers), len(labels.values), stack.shape[2] + 1), stack.dtype)
+    starts = zeros if init is None else _starts(init, zeros)
+    fits = fitted(
+        stack,
+        jnp.asarray(labels.codes),
+        starts,
+        frozen(jnp.array(settings, stack.dtype)),
+        optimizer,
+    )
+
+    def finished(index: int) -> Probe:
+        parameters, objective, converged, iterations = (values[index] for values in fits)
+        weights, bias = parameters[:, :-1], parameters[:, -1]
+        return Probe(
+            weights=weights,
+            bias=bias,
+            scaling=scalings[index],
+            objective=objective,
+            train_error=_error(_logits(stack[index], weights, bias), labels.codes),
+            test_error=None,
+            iterations=iterations,
+            converged=converged,
+            classes=labels.values,
+        )
+
+    return list(map(finished, range(len(layers))))
+
+
+def _held_out(layers: Any, labels: Any, training: dict, classes: Labels) -> dict[Any, tuple]:
+    codes = Labels.of(labels, "the held-out labels", classes.values).codes
+    features = _by_name(layers, " held-out", len(codes))
+    if _widths(features) != _widths(training):
+        raise ValueError(
+            f"The held-out layers have widths {_widths(features)}, but the training layers "
+            f"{_widths(training)}."
+        )
+    return {name: (array, codes) for name, array in features.items()}
 
 
 def named(layers: Any) -> dict:

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -91,7 +91,7 @@ def room(study: Study, point: Point) -> tuple[int, int]:
 @dataclasses.dataclass(frozen=True)
 class Batch:
     points: list[Point]
-    starts: list[Start] | None
+    starts: Sequence[Start | None]
 
 
 def _begun(study: Study, search: Method[State], member: Member) -> State:
@@ -123,7 +123,7 @@ def _finished(study: Study, search: Method[State], state: State) -> Measures:
 
 
 def _for_each(
-    function: Callable, study: Study, search: Method, members: Any, mesh: Mesh, _: bool
+    function: Callable, study: Study, search: Method, members: Any, mesh: Mesh, _large: bool
 ) -> Any:
     def on_device(members: Any) -> Any:
         if len(jax.tree.leaves(members)[0]) > 1:
@@ -146,9 +146,9 @@ class _Runner(NamedTuple):
 
     def searched(self, members: Member) -> Any:
         state = self.call(_begun, members._replace(start=None))
-        return self.ended(
-            self.call(_challenging, (state, members.start)) if members.start else state
-        )
+        if members.start:
+            state = self.call(_challenging, (state, members.start))
+        return self.ended(state)
 
     def ended(self, state: Any) -> Any:
         evaluations, phases = 20.0, self._phases(state)
@@ -172,12 +172,8 @@ def solved(study: Study, batch: Batch, look: Callable[[], None]) -> list[Record]
     """`look` is called about once a second, and may raise."""
     began, first, dtype = time.monotonic(), batch.points[0], study.problem.dtype
     members = [
-        Member(
-            dtype.type(point.depth), dtype.type(point.weight_decay), np.uint32(point.seed), start
-        )
-        for point, start in zip(
-            batch.points, batch.starts or [None] * len(batch.points), strict=True
-        )
+        Member(dtype.type(depth), dtype.type(decay), np.uint32(seed), start)
+        for (depth, decay, _, seed), start in zip(batch.points, batch.starts, strict=True)
     ]
     study = jax.tree.map(
         lambda leaf: jnp.asarray(leaf) if eqx.is_array(leaf) else leaf,

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from os import PathLike
 from pathlib import Path
 
-from geodesics import __version__
 from geodesics._files import (
     check_format,
     exclusive,
+    header_of,
     read_arrays,
     write_arrays,
     write_atomically,
@@ -60,22 +60,19 @@ class Folder:
         self.records[job] = record._replace(weights=None)
 
     def claim(self, settings: Settings) -> None:
-        """Record the settings in a new folder, or check them against an old one's."""
+        """Check the settings against those of any points. A folder with none is free for any."""
         manifest, what = self.path / "sweep.json", "the settings of a sweep"
-        if not manifest.exists():
-            if any(self.path.glob("D*_seed*.npz")):
-                raise ValueError(
-                    f"{self.path} holds points, but no sweep.json to say whose. Use another folder."
-                )
-            header = {"format": FORMAT, "format_version": FORMAT_VERSION}
-            header |= {"geodesics_version": __version__, "settings": settings}
-            return write_atomically(manifest, json.dumps(header).encode(), self.partial)
-        try:
-            header = dict(json.loads(manifest.read_bytes()))
-        except (ValueError, TypeError) as error:
-            raise ValueError(f"{manifest} is not {what}, or is damaged: {error}") from None
-        check_format(header, manifest, FORMAT, FORMAT_VERSION, what)
-        require_same(settings, header["settings"], self.path)
+        begun = any(self.path.glob("D*_seed*.npz"))
+        if begun or manifest.exists():
+            try:
+                header = dict(json.loads(manifest.read_bytes()))
+            except (FileNotFoundError, ValueError, TypeError) as error:
+                raise ValueError(f"{manifest} is not {what}, or is damaged: {error}") from None
+            check_format(header, manifest, FORMAT, FORMAT_VERSION, what)
+            if begun:
+                return require_same(settings, header["settings"], self.path)
+        header = header_of(FORMAT, FORMAT_VERSION) | {"settings": settings}
+        write_atomically(manifest, json.dumps(header).encode(), self.partial)
 
 
 @contextlib.contextmanager

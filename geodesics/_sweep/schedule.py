@@ -108,7 +108,7 @@ class Schedule:
     def _batch(self, jobs: list[Job]) -> Batch:
         points = [job.point for job in jobs]
         if jobs[0].start == "alone":
-            return Batch(points, None)
+            return Batch(points, [None] * len(points))
         paths = [self.folder.weights(self._source(job)) for job in jobs]
         # The same for all batches, unless a path has outgrown its mesh.
         capacities = [p.last.capacity for (_, w), p in self.plans.items() if w == points[0].width]

@@ -30,10 +30,8 @@ def summary_rows(sweep: xr.Dataset) -> dict[str, str]:
 
 
 def point_rows(sweep: xr.Dataset) -> list[dict[str, str]]:
-    varied, tested = (
-        [name for name in AXES if sweep[name].size > 1],
-        sweep.test_error.notnull().any(),
-    )
+    varied = [name for name in AXES if sweep[name].size > 1]
+    tested = sweep.test_error.notnull().any()
 
     def row(point: dict) -> dict[str, str]:
         (low, high), values = point["rank_range"], {"J": f"{point['objective']:.6g}"}

@@ -114,10 +114,8 @@ def _trained(
     parameters, rest = eqx.partition(state[0], eqx.is_inexact_array)
 
     def step(number: Array, carry: tuple) -> tuple:
-        (parameters, moments), (first, second) = (
-            carry,
-            jax.random.split(jax.random.fold_in(key, number)),
-        )
+        (parameters, moments) = carry
+        (first, second) = jax.random.split(jax.random.fold_in(key, number))
         clean = (
             jax.random.choice(first, data, (size,))
             if isinstance(data, jax.Array)

@@ -8,6 +8,8 @@ import pytest
 
 import bvpax
 
+pytestmark = pytest.mark.thorough
+
 
 def computed(x):
     """y″ = k² y from y(a) = u to y(b) = v. The functions close over u and v."""

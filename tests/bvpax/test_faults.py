@@ -9,6 +9,8 @@ from scipy.optimize import brentq
 import bvpax
 from bvpax import RESULTS
 
+pytestmark = pytest.mark.thorough
+
 GRID = np.linspace(0, 1, 1001)
 
 

@@ -9,6 +9,8 @@ import bvpax
 from geodesics_bench.bvp_problems import PROBLEMS, REFERENCE_VALUES
 from geodesics_bench.bvp_runs import functions, true_error, with_bvpax, with_scipy
 
+pytestmark = pytest.mark.thorough
+
 SECOND_ORDER = [number for number, problem in PROBLEMS.items() if problem.size == 2]
 
 

@@ -62,6 +62,7 @@ def test_the_error_estimate_is_generous(line):
         assert np.max(np.abs(sol.evaluate(GRID) - exact) / (1 + np.abs(exact))) <= sol.error <= 1e-6
 
 
+@pytest.mark.thorough
 def test_the_host_makes_room_for_many_oscillations(line):
     sol = solve_spring(*line(), -(1000.0**2), yb=np.sin(1000))
     assert sol.stats.nodes > 1025
@@ -100,6 +101,7 @@ def test_a_limit_cycle_has_periodic_conditions_a_pytree_state_and_an_unknown_per
     np.testing.assert_allclose(sol.evaluate(GRID)["x"], orbit[0], atol=1e-6)
 
 
+@pytest.mark.thorough
 def test_many_equations_and_unknowns_in_a_matrix_state():
     """The five lowest even Mathieu functions at once."""
     modes, q = 2 * np.arange(5), 0.7
@@ -140,6 +142,7 @@ def test_a_corner_that_newton_cannot_reach_is_approached_through_wider_ones(line
     np.testing.assert_allclose(sol.evaluate(GRID)[:, 0], exact(GRID), atol=1e-8)
 
 
+@pytest.mark.thorough
 def test_continuation_keeps_to_the_upper_branch_and_has_derivatives():
     def midpoints(rates):
         sols = bvpax.continuation(
@@ -162,6 +165,7 @@ def test_continuation_keeps_to_the_upper_branch_and_has_derivatives():
 @pytest.mark.parametrize(
     "solver", [pytest.param(diffrax.Kvaerno5(), marks=pytest.mark.slow), diffrax.Euler()]
 )
+@pytest.mark.thorough
 def test_shooting_takes_any_solver(solver, line):
     method = bvpax.MultipleShooting(solver)
     sol = solve_spring(*line(1, np.exp(-3)), 9, ya=1, yb=np.exp(-3), method=method, tol=1e-2)

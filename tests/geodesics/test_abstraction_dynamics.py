@@ -44,10 +44,8 @@ def test_any_kernel_is_projected_orthogonally():
 
 
 def test_the_flow_its_integral_and_a_trained_network_agree():
-    t, expected = (
-        np.array([1, 10, 100, 1e4, 1e6]),
-        [0.983165, 0.802838, 0.644341, 0.603527, 0.600341],
-    )
+    t = np.array([1, 10, 100, 1e4, 1e6])
+    expected = [0.983165, 0.802838, 0.644341, 0.603527, 0.600341]
     flowed, implicit = theory.linear_flow(x, y, t)[:, 0], theory.implicit_solution(x, y, t)[:, 0]
     (Z,) = theory.trained_layers(X2, Y2, [0.1 * np.eye(8)], t)
     for found in (theory.score(flowed), theory.score(implicit), scores(Z, 2)):

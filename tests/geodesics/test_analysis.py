@@ -13,8 +13,8 @@ from typer.testing import CliRunner
 import geodesics as geo
 from geodesics import abstraction_dynamics as theory
 from geodesics._cli.app import app
-from geodesics._reading.analysis import across_contexts
 from geodesics._reading.cells import Design
+from geodesics._reading.measures import across_contexts
 
 RNG = np.random.default_rng(0)
 
@@ -99,10 +99,8 @@ def test_the_intervals_cover_what_repeated_samples_give():
     design = Design.of(*draws[0][1:])
     rows = [across_contexts(draw[0], design, 200, jax.random.key(0)) for draw in draws]
     for name, chance in (("abstraction", 0), ("cross_context_accuracy", 0.5)):
-        typical, (low, high) = (
-            np.mean([r[name] for r in rows]),
-            np.transpose([r[f"{name}_interval"] for r in rows]),
-        )
+        typical = np.mean([r[name] for r in rows])
+        (low, high) = np.transpose([r[f"{name}_interval"] for r in rows])
         assert 0.88 < np.mean((low <= typical) & (typical <= high)) < 0.995
         assert np.mean([r[f"{name}_shuffled"] for r in rows]) == pytest.approx(chance, abs=0.08)
 
@@ -124,10 +122,8 @@ def analysis():
 def test_each_row_is_its_layers_own_measures(analysis, tmp_path):
     assert analysis.layer.values.tolist() == list(LAYERS) and analysis.probe_converged.all()
     assert analysis.dimension.values.tolist() == [6, 6, 24]
-    row, fitted = (
-        analysis.sel(layer="cells"),
-        geo.probe(Z[1::2], S[1::2], held_out=(Z[::2], S[::2])),
-    )
+    row = analysis.sel(layer="cells")
+    fitted = geo.probe(Z[1::2], S[1::2], held_out=(Z[::2], S[::2]))
     spectrum = np.linalg.svdvals(Z)
     expected = {
         "probe_error": fitted.test_error,
@@ -154,6 +150,7 @@ def test_checkpoints_share_their_draws_and_their_figure():
     np.testing.assert_array_equal(panels[1].lines[2].get_ydata(), found.abstraction[1])
 
 
+@pytest.mark.thorough
 def test_a_geodesic_its_network_and_its_arrays_are_read_alike():
     problem = geo.Problem(Z, S > 0, activation="tanh", loss="cross_entropy")
     for model in (

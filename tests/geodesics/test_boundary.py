@@ -9,6 +9,8 @@ from scipy.linalg import expm
 import geodesics as geo
 from geodesics_bench.problems import SOFTPLUS_REFERENCES, tanh_task
 
+pytestmark = pytest.mark.thorough
+
 METHODS = [geo.Collocation(), geo.MultipleShooting()]
 
 

@@ -38,6 +38,7 @@ def test_the_gradient_is_that_of_all_samples_at_once():
     np.testing.assert_allclose(point.gradient, whole.gradient(), rtol=1e-10)
 
 
+@pytest.mark.thorough
 def test_a_solve_in_chunks_passes_scipys_check_and_has_every_samples_path(scipy_check):
     geodesic = geo.solve(PROBLEM, method=geo.Direct(restarts=0))
     checked = scipy_check(PROBLEM, geodesic.weights, "tanh")

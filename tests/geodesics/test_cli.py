@@ -142,6 +142,7 @@ def test_ctrl_c_saves_the_best_path_without_overwriting_an_earlier_run(folder, t
 
 
 @pytest.mark.parametrize("name", ["penguins", pytest.param("digits", marks=pytest.mark.slow)])
+@pytest.mark.thorough
 def test_real_tables_are_classified(name, tmp_path):
     data, out = tmp_path / "data.csv", tmp_path / "run.nc"
     options = TABLES[name](data)
@@ -155,6 +156,7 @@ def test_real_tables_are_classified(name, tmp_path):
     np.testing.assert_allclose(predicted.filter(like="P(").sum(axis=1), 1)
 
 
+@pytest.mark.thorough
 def test_the_demo_is_certified_and_drawn(tmp_path):
     result = json.loads(run("demo", "--out", tmp_path / "demo.png", "--json").stdout)
     assert result["certified"]
@@ -175,6 +177,7 @@ def test_the_figure_draws_the_path(solved):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the cache's place follows XDG only there")
+@pytest.mark.thorough
 def test_a_command_keeps_its_compiled_programs(tmp_path):
     np.savez(tmp_path / "data.npz", inputs=[[0.0], [1.0], [2.0]], targets=[[1.0], [0.0], [2.0]])
     environment = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}

@@ -10,6 +10,8 @@ import geodesics as geo
 from geodesics._derivative import with_derivatives
 from geodesics_bench.problems import linear_optimum, linear_task, tanh_task
 
+pytestmark = pytest.mark.thorough
+
 INPUTS, TARGETS = tanh_task(2, 4)
 ARGUMENTS = [jnp.asarray(value, jnp.float64) for value in (4.0, 0.01, INPUTS, TARGETS)]
 

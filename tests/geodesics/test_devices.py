@@ -18,9 +18,14 @@ import optax
 import pytest
 import xarray as xr
 from distributed import Client, LocalCluster
+from typer.testing import CliRunner
 
 import geodesics as geo
+from geodesics._cli.app import app
+from geodesics._sweep import workers
 from geodesics._sweep.folder import Folder
+
+pytestmark = pytest.mark.thorough
 
 PROGRAMS = Path(__file__).with_name("on_devices.py")
 shared = SimpleNamespace(**runpy.run_path(str(PROGRAMS)))
@@ -121,6 +126,22 @@ def test_what_would_send_samples_is_refused():
         geo.sweep(problem)
 
 
+def local_cluster(size):
+    local = {"host": "127.0.0.1", "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
+    return LocalCluster(n_workers=size, threads_per_worker=1, dashboard_address=None, **local)
+
+
+@pytest.mark.slow
+def test_the_command_sends_its_points_to_a_scheduler(tmp_path, monkeypatch):
+    np.savez(tmp_path / "data.npz", x=shared.problem().inputs, y=shared.problem().targets)
+    command = ["sweep", str(tmp_path / "data.npz"), "--depth", "1,2", "--layers", "6", "--json"]
+    command += ["--width", "2", "--activation", "tanh", "--out", str(tmp_path / "sweep.nc")]
+    monkeypatch.delattr(workers, "solved")  # so that this process cannot do them
+    with local_cluster(1) as cluster:
+        result = CliRunner().invoke(app, [*command, "--scheduler", cluster.scheduler_address])
+    assert [point["certified"] for point in json.loads(result.stdout)["points"]] == [True] * 2
+
+
 def test_a_sweep_on_dask_survives_a_killed_worker(monkeypatch):
     def keep_and_kill(folder, job, record):
         keep(folder, job, record)
@@ -132,12 +153,7 @@ def test_a_sweep_on_dask_survives_a_killed_worker(monkeypatch):
     grid = {"depth": [1, 2, 3], "seed": [0, 1, 2], "method": shared.LAYERS, "keep_paths": True}
     here, keep, killed = geo.sweep(shared.problem(), **grid), Folder.keep, []
     monkeypatch.setattr(Folder, "keep", keep_and_kill)
-    local = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_port": 0}
-    local |= {"scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
-    with (
-        LocalCluster(n_workers=2, threads_per_worker=1, **local) as cluster,
-        Client(cluster) as client,
-    ):
+    with local_cluster(2) as cluster, Client(cluster) as client:
         there = geo.sweep(shared.problem(), **grid, client=client)
     assert killed and there.certified.all()
     xr.testing.assert_identical(there.drop_vars("seconds"), here.drop_vars("seconds"))

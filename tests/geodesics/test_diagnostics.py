@@ -11,6 +11,8 @@ import geodesics as geo
 from geodesics._energies import Metric, energies, momenta
 from geodesics_bench.problems import linear_task, tanh_task
 
+pytestmark = pytest.mark.thorough
+
 
 def relu_features(A):
     return np.c_[np.maximum(A, 0), np.ones(len(A))]

@@ -8,6 +8,8 @@ import pytest
 import geodesics as geo
 from geodesics_bench.problems import tanh_task
 
+pytestmark = pytest.mark.thorough
+
 
 def test_cross_entropy_with_more_classes_than_inputs(scipy_check):
     inputs = np.random.default_rng(0).standard_normal((12, 2))

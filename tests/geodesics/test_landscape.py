@@ -13,6 +13,8 @@ from scipy.optimize import brentq
 import geodesics as geo
 from geodesics_bench.problems import linear_task
 
+pytestmark = pytest.mark.thorough
+
 GAINS, DEPTH, DECAY = np.array([2, 1, 0.5, 0]), 8, 0.01
 INPUTS = linear_task(GAINS, 8)[0]
 LINEAR = geo.Problem(INPUTS, INPUTS * GAINS, DEPTH, DECAY, activation="identity", bias=False)

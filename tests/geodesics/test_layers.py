@@ -178,6 +178,7 @@ def test_pruning_drops_the_direction_that_is_worth_least(finite):
     assert float(np.mean(np.sum((outputs - targets) ** 2, axis=1))) == pytest.approx(0.25, rel=0.3)
 
 
+@pytest.mark.thorough
 def test_keeping_the_rounded_kink_gives_a_more_stationary_path():
     problem = geo.Problem(*teacher(10, 2).single_precision()[:2], 8.0, 0.005)
     sharp, rounded = (

@@ -125,6 +125,7 @@ def test_probes_leave_the_gradients_alone_and_auxiliary_heads_do_not():
     assert not np.isfinite(gradient(model, labels + 1, no, no)[1])
 
 
+@pytest.mark.thorough
 def test_heads_can_read_a_continuous_network():
     model = geo.LeakyResNet.init(5, 3, 2.0, key=jax.random.key(0), intervals=2, activation="tanh")
     heads = geo.AuxiliaryHeads.init(2, 5, 3, key=jax.random.key(1))

@@ -15,6 +15,8 @@ from geodesics._rank import fit
 from geodesics._rank.data import prepare, regression_errors
 from geodesics_bench.problems import teacher
 
+pytestmark = pytest.mark.thorough
+
 KEY = jax.random.key(0)
 
 

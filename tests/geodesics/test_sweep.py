@@ -3,12 +3,13 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 import xarray as xr
 
 import geodesics as geo
 from geodesics._sweep import workers
-from geodesics_bench.problems import SOFTPLUS_REFERENCES, tanh_task
+from geodesics_bench.problems import SOFTPLUS_REFERENCES, tanh_task, teacher
 
 LAYERS = geo.Layers(6, restarts=1)
 TEST = tanh_task(2, 50, seed=3)
@@ -28,10 +29,8 @@ def test_the_points_are_the_reference_minima(swept):
     assert swept.objective.dims == ("depth", "weight_decay")
     assert (swept.width, swept.seed) == (2, 0) and swept.attrs["complete"]
     for depth in (1, 4, 8):
-        point, (J, rank) = (
-            swept.sel(depth=depth, weight_decay=0.01),
-            SOFTPLUS_REFERENCES[2, 4, depth],
-        )
+        point = swept.sel(depth=depth, weight_decay=0.01)
+        (J, rank) = SOFTPLUS_REFERENCES[2, 4, depth]
         assert point.certified and point.outcome == "certified" and point.seconds > 0
         assert point.objective == pytest.approx(J, rel=1e-6)
         assert point.rank_range.values == pytest.approx([rank, rank], abs=2e-5)
@@ -44,10 +43,8 @@ def test_a_kept_path_is_the_geodesic_that_was_measured(swept, scipy_check, tmp_p
     geo.save_sweep(swept, tmp_path / "sweep.nc")
     stored = geo.load_sweep(tmp_path / "sweep.nc")
     xr.testing.assert_identical(stored, swept)
-    g, point = (
-        geo.geodesic_at(stored, depth=8, weight_decay=0.01),
-        swept.isel(depth=0, weight_decay=0),
-    )
+    g = geo.geodesic_at(stored, depth=8, weight_decay=0.01)
+    point = swept.isel(depth=0, weight_decay=0)
     truth = scipy_check(g.problem, g.weights, "softplus4")
     assert g.certified and truth.stationarity < 1e-6
     assert truth.objective == pytest.approx(point.objective.item(), rel=1e-9)
@@ -166,9 +163,31 @@ def test_a_bad_grid_is_refused_before_any_work(options, message, tmp_path):
     assert not (tmp_path / "points").exists()
 
 
-def test_a_width_that_cannot_fit_is_refused_before_any_work():
+def test_a_width_that_cannot_fit_is_refused_and_leaves_the_folder_free(tmp_path):
     with pytest.raises(MemoryError, match="Lower the width"):
-        geo.sweep(small(), width=[2, 20_000])
+        geo.sweep(small(), width=[2, 50_000], method=LAYERS, folder=tmp_path)
+    assert not list(tmp_path.glob("*.npz"))
+    assert geo.sweep(small(), width=[2], method=LAYERS, folder=tmp_path).certified.all()
+
+
+@pytest.mark.slow
+def test_a_batch_goes_through_all_phases_together(softplus_problem):
+    found = geo.sweep(softplus_problem(), depth=[1, 4, 8], batch_size=3)
+    expected = [SOFTPLUS_REFERENCES[2, 4, depth][0] for depth in (1, 4, 8)]
+    assert found.certified.all()
+    np.testing.assert_allclose(found.objective, expected, rtol=1e-6)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "method", [geo.Layers(12, effort=0.05), geo.Layers(12, optimizer=optax.adam(0.01), epochs=50)]
+)
+def test_a_batch_with_a_draft_or_with_optax_matches_lone_solves(method):
+    data = teacher(20, 3, samples=500).single_precision()
+    problems = [geo.Problem(*data[:2], depth, 0.03, width=100) for depth in (3, 6)]
+    found = geo.sweep(problems[0], depth=[3, 6], method=method, batch_size=2, warm_start=False)
+    alone = [geo.solve(problem, method=method).objective for problem in problems]
+    np.testing.assert_allclose(found.objective, alone, rtol=0.01)
 
 
 def test_the_figures_draw_the_sweep(swept):

@@ -159,5 +159,5 @@ def test_a_sparse_input_is_not_blown_up_and_an_outlier_changes_nothing():
 def test_a_file_that_cannot_fit_is_refused_unread(tmp_path):
     with (tmp_path / "huge.csv").open("wb") as file:
         file.truncate(10**12)  # sparse
-    with pytest.raises(MemoryError, match="17,000 GB.*NPZ"):
+    with pytest.raises(MemoryError, match=r"17,000 GB.*NPZ"):
         read_table(tmp_path / "huge.csv")

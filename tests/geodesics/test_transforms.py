@@ -15,6 +15,7 @@ def problem_at(depth, decay=0.01, inputs=INPUTS, targets=TARGETS):
     return geo.Problem(inputs, targets, depth, decay, activation=geo.Softplus(4))
 
 
+@pytest.mark.thorough
 def test_a_batch_matches_the_references_and_bad_members_fail_alone():
     depths, scales = jnp.array([1, -1, 4, 4, 8.0]), jnp.array([1, 1, jnp.nan, 1, 1])
 

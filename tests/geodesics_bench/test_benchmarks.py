@@ -9,6 +9,8 @@ from typer.testing import CliRunner
 from geodesics_bench.cli import app
 from geodesics_bench.problems import linear_optimum, teacher
 
+pytestmark = pytest.mark.thorough
+
 
 @pytest.mark.parametrize(
     ("depth", "objective", "rank"),

@@ -5,6 +5,8 @@ import pytest
 
 from geodesics_bench.reading import convnet, deep, untrained
 
+pytestmark = pytest.mark.thorough
+
 
 def test_an_untrained_network_hides_the_label():
     rows = untrained.run(layers=untrained.LISTED).rows

@@ -36,10 +36,8 @@ def run(samples: int, width: int, layers: int | None) -> Row:
     geodesic = geo.solve(problem, method=method, progress=False)
     memory = peak_bytes() - before
 
-    path, intervals = (
-        Path.from_weights(geodesic.weights, problem.depth),
-        len(geodesic.weights.lengths),
-    )
+    path = Path.from_weights(geodesic.weights, problem.depth)
+    intervals = len(geodesic.weights.lengths)
     scheme, gradient = Euler() if layers else RungeKutta4(), jax.jit(evaluate)
     one = final_setting(problem).apply(problem)
     rivals = {"one": one, "two": geo.shard(one, jax.devices()[:2])}

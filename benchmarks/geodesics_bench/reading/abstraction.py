@@ -77,10 +77,8 @@ def _along_geodesics(axes: Axes, effort: float) -> list[Row]:
             X, Y, depth, 0.001, width=width, activation=activation, bias=activation == "relu"
         )
         g = geo.solve(problem, method=geo.Direct(effort), key=jax.random.key(0))
-        found, name = (
-            np.arctanh(scores(g.A(p))),
-            f"{'ReLU' if problem.bias else 'linear'}, D = {depth}",
-        )
+        found = np.arctanh(scores(g.A(p)))
+        name = f"{'ReLU' if problem.bias else 'linear'}, D = {depth}"
         axes.plot(p, found, color=colour, label=name)
         gap = np.abs(found - np.interp(p, [0, 1], found[[0, -1]])).max()
         rows.append(

@@ -18,10 +18,8 @@ LISTED = 0, 1, 2, 4, 8, 16, 32
 def _errors(seed: int, layers: tuple[int, ...]) -> list[tuple[float, float]]:
     first, second, third = jax.random.split(jax.random.key(seed), 3)
     inputs = jax.random.normal(first, (2 * SAMPLES, WIDTH))
-    labels, weights = (
-        inputs @ jax.random.normal(second, (WIDTH,)) > 0,
-        glorot(third, 32, WIDTH, WIDTH),
-    )
+    labels = inputs @ jax.random.normal(second, (WIDTH,)) > 0
+    weights = glorot(third, 32, WIDTH, WIDTH)
     states = list(itertools.accumulate(weights, lambda h, W: leaky_relu(h @ W), initial=inputs))
     chosen = np.array([states[layer] for layer in layers])
     held_out = chosen[:, SAMPLES:], labels[SAMPLES:]
