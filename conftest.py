@@ -19,6 +19,13 @@ if jax.__version_info__ < (0, 11):  # what the solvers ask for themselves, unles
 jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
 jax.config.update("jax_enable_x64", True)
 
+_LONG_PAGES = {
+    "derivatives.md": "slow",  # minutes of compilation
+    "pretrained.md": "slow",  # a download
+    "methods.md": "thorough",
+    "scaling.md": "thorough",
+}
+
 
 @pytest.fixture(scope="module")
 def in_scratch_folder(tmp_path_factory):
@@ -36,8 +43,8 @@ def _room_for_compiled_programs():
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if item.path.name == "derivatives.md":  # minutes of compilation
-            item.add_marker(pytest.mark.slow)
+        if marker := _LONG_PAGES.get(item.path.name):
+            item.add_marker(marker)
 
 
 pytest_collect_file = Sybil(

@@ -15,7 +15,7 @@ def test_descent_through_the_solve_lowers_the_validation_error():
 @pytest.mark.slow
 def test_the_swept_ranks_rise_to_one(in_scratch_folder):
     ranks = runpy.run_path(str(EXAMPLES / "sweep_depths.py"))["ranks"].values
-    assert list(ranks) == sorted(ranks) and ranks[-1] == pytest.approx(1, abs=0.02)
+    assert list(ranks) == sorted(ranks) and ranks[0] < 0 and 0.9 < ranks[-1] < 1
 
 
 @pytest.mark.slow

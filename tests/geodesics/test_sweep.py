@@ -180,7 +180,7 @@ def test_a_batch_goes_through_all_phases_together(softplus_problem):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "method", [geo.Layers(12, effort=0.05), geo.Layers(12, optimizer=optax.adam(0.01), epochs=50)]
+    "method", [geo.Layers(12, effort=0.05), geo.Layers(12, optimizer=optax.adam(0.001), epochs=50)]
 )
 def test_a_batch_with_a_draft_or_with_optax_matches_lone_solves(method):
     data = teacher(20, 3, samples=500).single_precision()
