@@ -66,7 +66,7 @@ def write_arrays(path: Path, header: Header, arrays: dict[str, Any], partial: Pa
     """An NPZ file, which is quick to write and has checksums, with a header in JSON."""
     content = io.BytesIO()
     np.savez(content, header=json.dumps(header), **arrays)
-    write_atomically(path, content.getbuffer(), partial)
+    write_atomically(path, content.getvalue(), partial)
 
 
 def read_arrays(path: Path, what: str) -> tuple[Header, dict[str, np.ndarray]]:
