@@ -1,3 +1,4 @@
+import signal
 from itertools import pairwise
 from types import SimpleNamespace
 
@@ -107,3 +108,11 @@ def softplus_problem():
 @pytest.fixture(scope="session")
 def solved(softplus_problem):
     return geo.solve(softplus_problem())
+
+
+@pytest.fixture
+def as_from_a_terminal():
+    """A test runner in the background starts with SIGINT ignored."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)

@@ -145,9 +145,9 @@ def test_the_command_sends_its_points_to_a_scheduler(tmp_path, monkeypatch):
 def test_a_sweep_on_dask_survives_a_killed_worker(monkeypatch):
     def keep_and_kill(folder, job, record):
         keep(folder, job, record)
-        if not killed:
-            busy = next(worker for worker, tasks in client.processing().items() if tasks)
-            killed.append(client.run(os.getpid, workers=[busy])[busy])
+        busy = [worker for worker, tasks in client.processing().items() if tasks]
+        if busy and not killed:
+            killed.extend(client.run(os.getpid, workers=busy[:1]).values())
             os.kill(killed[0], signal.SIGKILL)
 
     grid = {"depth": [1, 2, 3], "seed": [0, 1, 2], "method": shared.LAYERS, "keep_paths": True}

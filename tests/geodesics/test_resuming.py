@@ -126,6 +126,7 @@ def test_a_damaged_point_is_solved_again(table, unbroken, tmp_path):
     assert_same(tmp_path / "sweep.nc", unbroken)
 
 
+@pytest.mark.usefixtures("as_from_a_terminal")
 def test_ctrl_c_returns_the_points_so_far(monkeypatch, tmp_path):
     def then_interrupt(*arguments):
         records = solved(*arguments)
@@ -214,6 +215,7 @@ def interrupted_after(rounds, monkeypatch, evaluations=150):
     "method",
     [geo.Direct(restarts=1), geo.Layers(6, optimizer=optax.adam(0.01), epochs=2000, batch_size=3)],
 )
+@pytest.mark.usefixtures("as_from_a_terminal")
 def test_slices_of_a_solve_add_up_to_an_unbroken_one(
     method, softplus_problem, monkeypatch, tmp_path
 ):

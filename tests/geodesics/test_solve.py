@@ -168,14 +168,6 @@ def test_a_spent_budget_is_the_reason(softplus_problem, scipy_check):
     assert geodesic.objective == pytest.approx(scipy.objective, rel=1e-6)
 
 
-@pytest.fixture
-def as_from_a_terminal():
-    """A test runner in the background starts with SIGINT ignored."""
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, previous)
-
-
 @pytest.mark.usefixtures("as_from_a_terminal")
 @pytest.mark.parametrize("rounds", [1, 12])
 def test_ctrl_c_keeps_a_network_of_the_problems_depth(
