@@ -184,6 +184,11 @@ def positive(name: str, value: ArrayLike, dtype: DTypeLike) -> Float[Array, ""]:
     return array
 
 
+def non_negative(name: str, value: ArrayLike) -> None:
+    if not is_traced(value) and not 0 <= np.asarray(value) < np.inf:
+        raise ValueError(f"{name} must be zero or positive, and finite, not {value}.")
+
+
 def depths(p: ArrayLike, dtype: DTypeLike) -> Array:
     array = jnp.asarray(p, dtype)
     if not is_traced(p) and not np.all((np.asarray(p) >= 0) & (np.asarray(p) <= 1)):

@@ -10,10 +10,11 @@ from jaxtyping import Array, ArrayLike, Float
 
 from bvpax.control import replace
 from bvpax.kernels import kernel
+from geodesics import _checks as checks
 from geodesics._activations import smoothed
 from geodesics._certificate import trajectory_of
 from geodesics._collapse import LIVE_SINGULAR_VALUE, MIDDLE
-from geodesics._energies import GAMMA, Energies, Momenta, check_gamma, energies, momenta
+from geodesics._energies import GAMMA, Energies, Momenta, energies, momenta
 from geodesics._geodesic import Geodesic
 from geodesics._layer_certificate import layer_trajectory
 from geodesics._progress import tracked
@@ -77,7 +78,7 @@ def diagnose(
     """
     if geodesic._single().outcome.failed:
         raise ValueError(f"This solve failed, so it has no path. {geodesic.outcome.advice}")
-    check_gamma(gamma)
+    checks.non_negative("gamma", gamma)
     geodesic = gather(geodesic)
     problem, mesh = geodesic.problem, geodesic.weights.mesh
     nodes = np.asarray(mesh.nodes)[: int(mesh.count) + 1]

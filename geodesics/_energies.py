@@ -5,10 +5,9 @@ from typing import NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from bvpax.control import is_traced
+from geodesics import _checks as checks
 from geodesics import _dynamics as dynamics
 from geodesics._activations import Activation, as_activation
 from geodesics._integrate import State
@@ -64,7 +63,7 @@ def cost_of_identity(
     A = jnp.asarray(A)
     if A.ndim != 2:
         raise ValueError(f"A must have shape (samples, neurons), not {A.shape}.")
-    check_gamma(gamma)
+    checks.non_negative("gamma", gamma)
     A = A.T.astype(jnp.result_type(A, float))
     features = dynamics.features(A, as_activation(activation), bias)
     return Metric(features, gamma, relative).inner(A, A)
@@ -79,11 +78,6 @@ def stable_rank(spectrum: Float[Array, " k"]) -> Scalar:
     """‖A‖²_* / ‖A‖², from the singular values, the largest first."""
     relative = spectrum / jnp.where(spectrum[0] > 0, spectrum[0], 1)
     return jnp.sum(relative) ** 2 / jnp.maximum(jnp.sum(relative**2), 1)
-
-
-def check_gamma(gamma: ArrayLike) -> None:
-    if not is_traced(gamma) and not 0 <= np.asarray(gamma) < np.inf:
-        raise ValueError(f"gamma must be zero or positive, and finite, not {gamma}.")
 
 
 class Energies(NamedTuple):

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 import typer
 
-from geodesics._cli.output import json_number, note
+from geodesics._cli.output import note, plain
 from geodesics._cli.task import Task
 from geodesics._figures import style
 from geodesics._figures.rank import plot_rank
@@ -65,14 +65,11 @@ def show(task: Task, result: RankEstimate, as_json: bool) -> None:
 
     def rows(name: str) -> list[dict]:
         table = getattr(result, name).drop_dims("index", errors="ignore").to_dataframe()
-        records = table.reset_index().to_dict("records")
-        return [
-            {k: v if isinstance(v, int) else json_number(v) for k, v in r.items()} for r in records
-        ]
+        return plain(table.reset_index().to_dict("records"))
 
-    plain = {k: v for k, v in vars(result).items() if isinstance(v, int | float | str)}
+    fields = {k: v for k, v in vars(result).items() if isinstance(v, int | float | str)}
     tables = {name: rows(name) for name in ("evidence", "baselines")}
-    typer.echo(json.dumps(plain | tables | task.names | {"dropped": task.dropped}))
+    typer.echo(json.dumps(fields | tables | task.names | {"dropped": task.dropped}))
 
 
 def draw(result: RankEstimate, out: Path, kind: str) -> None:

@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from bvpax.control import frozen, is_traced, replace
+from geodesics import _checks as checks
 from geodesics._reading.arrays import Labels, Scaling, as_features
 from geodesics._reading.logistic import fitted
 
@@ -133,8 +134,7 @@ def probe_layers(
         optimizer: an optax optimiser for full batches, instead of L-BFGS.
         classes: the labels' values, which are needed if the labels are traced.
     """
-    if not is_traced(penalty) and not 0 <= penalty < np.inf:
-        raise ValueError(f"penalty must be zero or positive, and finite, not {penalty}.")
+    checks.non_negative("penalty", penalty)
     if not tol > 0 or operator.index(max_iterations) < 0:
         raise ValueError("tol must be positive, and max_iterations 0 or more.")
     labels = Labels.of(labels, "labels", classes)

@@ -11,7 +11,6 @@ import jax.numpy as jnp
 import optimistix
 from jaxtyping import Array, ArrayLike, Float
 
-from bvpax.control import is_traced
 from bvpax.kernels import kernel
 from geodesics import _checks as checks
 from geodesics._trajectory import checked_times, integrated, reached
@@ -20,8 +19,7 @@ from geodesics.abstraction_dynamics._nonlinear import Kernel, Nonlinearity
 
 
 def penalties(ridge: ArrayLike, weight_decay: ArrayLike, like: Array) -> tuple[Array, Array]:
-    if not is_traced(weight_decay) and not 0 <= weight_decay < jnp.inf:  # pyright: ignore
-        raise ValueError(f"weight_decay must be zero or positive, and finite, not {weight_decay}.")
+    checks.non_negative("weight_decay", weight_decay)
     return checks.positive("ridge", ridge, like.dtype), jnp.asarray(weight_decay, like.dtype)
 
 
@@ -79,7 +77,7 @@ def implicit_solution(
 ) -> Float[Array, "*t layers 5"]:
     """`linear_flow` without weight decay, from the integral F(q) that grows at a constant rate."""
     x, y, t, scale = _given(x, y, t, scale, layers)
-    return _implicit_solution(x, y, t, scale, penalties(ridge, 0, x)[0], layers)
+    return _implicit_solution(x, y, t, scale, checks.positive("ridge", ridge, x.dtype), layers)
 
 
 @kernel
@@ -176,7 +174,9 @@ def closure_flow(
     """
     x, y, t, scale = _given(x, y, t, scale)
     return reached(
-        _closure_flow(x, y, t, scale, penalties(ridge, 0, x)[0], nonlinearity, cell_size)
+        _closure_flow(
+            x, y, t, scale, checks.positive("ridge", ridge, x.dtype), nonlinearity, cell_size
+        )
     )
 
 
