@@ -5,10 +5,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from geodesics._certificate import Trajectory, accuracy_for, sample_points
+from bvpax.control import replace
+from geodesics._activations import smoothed
+from geodesics._certificate import Trajectory
 from geodesics._direct.hessian import differentiable_scheme
 from geodesics._dynamics import momentum_velocity, velocity
 from geodesics._integrate import Interval, State
+from geodesics._path_certificate import accuracy_for, sample_points
 from geodesics._problem import Problem
 from geodesics._weights import WeightPath, restricted
 
@@ -18,9 +21,16 @@ class Route(eqx.Module):
     weights: WeightPath
     trajectory: Trajectory
 
+    def rounded(self, smoothing: Array) -> "Route":
+        """The route that B belongs to, which for ReLU has a rounded kink."""
+        if (states := self.trajectory.rounded) is None:
+            return self
+        problem = replace(self.problem, activation=smoothed(self.problem.activation, smoothing))
+        return Route(problem, self.weights, self.trajectory._replace(states=states, rounded=None))
+
     def stepped(self, p: Array) -> tuple[State, State]:
         """For a finite network: on the straight line from a layer's start to its end."""
-        mesh, (states, momenta, _) = self.weights.mesh, self.trajectory
+        mesh, (states, momenta, *_) = self.weights.mesh, self.trajectory
         index, s = mesh.locate(p)
         A, B, step = states[index], momenta[index], mesh.lengths[index]
         given = self.weights.coefficients[index, 0], self.problem.depth, self.problem.activation
@@ -43,7 +53,7 @@ class Route(eqx.Module):
 @eqx.filter_custom_jvp
 def integrated(route: Route, p: Array, error: Array, *, momentum: bool) -> State:
     """A or B by adaptive steps, accurate enough for a path with a stationarity of `error`."""
-    problem, weights, (states, momenta, _) = route.problem, route.weights, route.trajectory
+    problem, weights, (states, momenta, *_) = route.problem, route.weights, route.trajectory
     index, s = weights.mesh.locate(p)
     accuracy = accuracy_for(problem, error)
     interval = Interval.of(weights, index, problem.depth, problem.activation, accuracy)

@@ -14,13 +14,13 @@ from bvpax.kernels import kernel
 from geodesics import _dynamics as dynamics
 from geodesics._activations import ReLU
 from geodesics._between import Route
-from geodesics._certificate import verify
 from geodesics._direct.discrete import Path
 from geodesics._direct.method import Direct
 from geodesics._direct.state import choose
 from geodesics._geodesic import Geodesic, assemble
 from geodesics._history import History
 from geodesics._outcome import Reason
+from geodesics._path_certificate import verify
 from geodesics._problem import Problem
 from geodesics._weights import WeightPath, fit_polynomial
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -12,15 +13,17 @@ from bvpax import gauss_rule, legendre_basis, lobatto_rule
 from bvpax.control import is_traced, replace
 from bvpax.kernels import kernel
 from geodesics import _checks as checks
-from geodesics._certificate import Verified, verify
+from geodesics._certificate import Certificate, Trajectory, Verified
 from geodesics._direct.discrete import Path
 from geodesics._direct.state import choose
 from geodesics._geodesic import Geodesic, assemble
 from geodesics._history import History
 from geodesics._host import trimmed
-from geodesics._layer_certificate import verify_layers
+from geodesics._layer_certificate import layer_trajectory, verify_layers
 from geodesics._models import FiniteLeakyResNet, Network, weight_path
+from geodesics._momenta import with_fitted_momenta
 from geodesics._outcome import Reason
+from geodesics._path_certificate import trajectory_of, verify
 from geodesics._problem import Problem
 from geodesics._weights import WeightPath
 
@@ -67,6 +70,10 @@ def certify(
     geodesic = (
         _of_layers(problem, W, values) if finite else _certified(problem, W, values, capacity)
     )
+    geodesic = with_fitted_momenta(geodesic)
+    if misfit:  # the fitted momenta, too, were measured against the polynomials
+        shifted = geodesic.certificate.shifted_stationarity + misfit
+        geodesic = eqx.tree_at(lambda g: g.certificate.shifted_stationarity, geodesic, shifted)
     return geodesic if is_traced(geodesic) else trimmed(geodesic)
 
 
@@ -140,6 +147,15 @@ def _certified(problem: Problem, weights: WeightPath, values: Array, capacity: i
 def _of_layers(problem: Problem, weights: WeightPath, values: Array) -> Geodesic:
     tol, smoothing, _ = values
     return _judged(problem, weights, verify_layers(problem, weights, None, smoothing, tol))
+
+
+@kernel
+def retraced(problem: Problem, weights: WeightPath, certificate: Certificate) -> Trajectory:
+    """The trajectory behind a certificate, before any momenta were fitted."""
+    if certificate.finite:
+        return layer_trajectory(problem, weights, certificate.smoothing)
+    error = jnp.maximum(certificate.stationarity, certificate.tol)
+    return trajectory_of(problem, weights, certificate.smoothing, error)
 
 
 def reason_for(problem: Problem, verified: Verified, otherwise: ArrayLike) -> Array:

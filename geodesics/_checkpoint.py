@@ -25,7 +25,7 @@ from geodesics._problem import Problem
 from geodesics._settings import Settings, require_same
 from geodesics._shards import Shards, placed
 
-FORMAT, FORMAT_VERSION = "representation-geodesic-checkpoint", 1
+FORMAT, FORMAT_VERSION = "representation-geodesic-checkpoint", 2
 
 _WHAT = "a checkpoint of a solve"
 _LEAST_SECONDS = 30.0  # between writes
@@ -118,6 +118,10 @@ class Checkpoint:
         self.enlargements = header["enlargements"]
         for _ in range(self.enlargements):
             state = method.enlarged(state)
+        if header.get("format_version") == 1:
+            # It has no sketch. An empty one serves until the next is due.
+            sketch = {name: a for name, a in _arrays(state).items() if ".sketch." in name}
+            arrays |= jax.device_get(sketch)
         ours, theirs = ({n: a.shape for n, a in side.items()} for side in (_arrays(state), arrays))
         if ours != theirs:
             raise ValueError(f"{self.path} is damaged: its arrays do not fit its settings.")

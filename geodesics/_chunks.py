@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.sharding import PartitionSpec
-from jaxtyping import Array, ArrayLike
+from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from bvpax.control import replace
 from geodesics._problem import Problem
@@ -20,6 +20,7 @@ from geodesics._shards import AXIS, Shards
 
 _Mean = TypeVar("_Mean")
 _Each = TypeVar("_Each")
+Rows = tuple[Array, Array, Array]  # inputs, targets and weights
 
 # Of one A. A processor wants them in its cache, and an accelerator wants large products.
 _PROCESSOR_ENTRIES, _ACCELERATOR_ENTRIES = 2**18, 2**24
@@ -39,16 +40,18 @@ def chunk_size(problem: Problem) -> int:
 
 
 def gathered(
-    function: Callable[[Problem, ArrayLike], tuple[_Mean, _Each]], problem: Problem
+    function: Callable[..., tuple[_Mean, _Each]], problem: Problem, *columns: Array
 ) -> tuple[_Mean, _Each]:
-    """Call `function` with each chunk and its share of the weight. Average its first result, and
-    join its second along the last axis, which runs over the samples.
+    """Call `function` with each chunk, its share of the weight, and its part of any `columns`.
+
+    Average the first result, and join the second. Like the columns, that has the samples along its
+    last axis.
     """
     if problem.shards:
-        return _gathered_over_devices(function, problem)
+        return _gathered_over_devices(function, problem, *columns)
     samples, size = problem.samples, chunk_size(problem)
     if size == samples:
-        return function(problem, 1.0)
+        return function(problem, 1.0, *columns)
     count, last, shares = math.ceil(samples / size), samples - size, problem.shares
 
     @jax.jit  # so that it is traced once
@@ -61,7 +64,8 @@ def gathered(
         # The last chunk reaches back to be as large as the others, and they leave that part to it.
         weights *= (index == count - 1) | (start + jnp.arange(size) < last)
         chunk, share = _part(problem, inputs, targets, weights)
-        mean, each = function(chunk, share)
+        parts = (lax.dynamic_slice_in_dim(array, start, size, -1) for array in columns)
+        mean, each = function(chunk, share, *parts)
         return jax.tree.map(lambda value: share * value, mean), each
 
     def add(index: Array, so_far: tuple[_Mean, _Each]) -> tuple[_Mean, _Each]:
@@ -86,31 +90,34 @@ def _part(problem: Problem, inputs: Array, targets: Array, shares: Array) -> tup
 
 
 def _on_each_device(
-    function: Callable[[Problem, Array], tuple[_Mean, _Each]], problem: Problem
+    function: Callable[..., tuple[_Mean, _Each]], problem: Problem, *more: Array
 ) -> tuple[_Mean, _Each]:
-    """The first result is to be the same on all devices, and the second has samples in rows."""
+    """The first result is to be the same on all devices. The second, like `more`, is in rows."""
     assert problem.shards
     rest = replace(problem, inputs=None, targets=None, sample_weights=None)
     return jax.shard_map(
-        lambda rest, rows: function(*_part(rest, *rows)),
+        lambda rest, rows: function(*_part(rest, *rows[:3]), *rows[3:]),
         mesh=problem.shards.mesh,
         in_specs=(PartitionSpec(), PartitionSpec(AXIS)),
         out_specs=(PartitionSpec(), PartitionSpec(AXIS)),
         check_vma=False,  # diffrax's loops do not declare what varies between devices
-    )(rest, (problem.inputs, problem.targets, problem.shares))
+    )(rest, (problem.inputs, problem.targets, problem.shares, *more))
 
 
 def _gathered_over_devices(
-    function: Callable[[Problem, ArrayLike], tuple[_Mean, _Each]], problem: Problem
+    function: Callable[..., tuple[_Mean, _Each]], problem: Problem, *columns: Array
 ) -> tuple[_Mean, _Each]:
     """Each device works alone, with its own steps, up to one sum at the end."""
 
-    def on_device(part: Problem, share: Array) -> tuple[_Mean, _Each]:
-        mean, each = gathered(lambda chunk, inner: function(chunk, share * inner), part)
+    def on_device(part: Problem, share: Array, *rows: Array) -> tuple[_Mean, _Each]:
+        def on_chunk(chunk: Problem, inner: ArrayLike, *parts: Array) -> tuple[_Mean, _Each]:
+            return function(chunk, share * inner, *parts)
+
+        mean, each = gathered(on_chunk, part, *map(jnp.transpose, rows))
         mean = lax.psum(jax.tree.map(lambda value: share * value, mean), AXIS)
         return mean, jax.tree.map(jnp.transpose, each)
 
-    mean, each = _on_each_device(on_device, problem)
+    mean, each = _on_each_device(on_device, problem, *map(jnp.transpose, columns))
     return mean, jax.tree.map(jnp.transpose, each)
 
 
@@ -119,23 +126,42 @@ def averaged(function: Callable[[Problem], _Mean], problem: Problem) -> _Mean:
     return gathered(lambda chunk, _: (function(chunk), None), problem)[0]
 
 
+def of_chunk(B: Array, share: ArrayLike) -> Array:
+    """Momenta as a chunk has them, whose own sample weights sum to one."""
+    return B / jnp.where(share > 0, share, 1)  # pyright: ignore[reportOperatorIssue]
+
+
 def survey_size(problem: Problem) -> int:
     return min(problem.samples, max(_SURVEY_SAMPLES, _SURVEY_PER_NEURON * problem.width))
 
 
 def survey(problem: Problem) -> Problem:
-    """Enough of the samples to estimate their covariances: one at random from each stratum."""
-    size = survey_size(problem)
+    """Enough of the samples to estimate their covariances."""
+    size, key = survey_size(problem), jax.random.key(0)
     if size == problem.samples:
         return problem
+    if not problem.shards:
+        return drawn(problem, size, key)
+    count = per_device(problem, size)
+    _, rows = _on_each_device(lambda part, share: (None, _strata(part, count, share, key)), problem)
+    return problem.with_samples(*rows, Shards(problem.shards.mesh, size))
 
-    def drawn(part: Problem, share: ArrayLike) -> tuple[None, tuple[Array, Array, Array]]:
-        count, ends = per_device(problem, size), jnp.cumsum(part.shares)
-        draws = jnp.arange(count) + 1 - jax.random.uniform(jax.random.key(0), (count,), part.dtype)
-        chosen = jnp.searchsorted(ends, ends[-1] * (draws / count))
-        return None, (part.inputs[chosen], part.targets[chosen], jnp.full(count, share, part.dtype))
 
-    if problem.shards:
-        _, rows = _on_each_device(drawn, problem)
-        return problem.with_samples(*rows, Shards(problem.shards.mesh, size))
-    return problem.with_samples(*drawn(problem, 1)[1])
+def drawn(problem: Problem, size: int, key: PRNGKeyArray) -> Problem:
+    """About so many samples, repeated if need be, as a problem that every device holds whole."""
+    count = per_device(problem, size)
+    if not problem.shards:
+        return problem.with_samples(*_strata(problem, count, 1, key))
+
+    def shared(part: Problem, share: Array) -> tuple[Rows, None]:
+        return lax.all_gather(_strata(part, count, share, key), AXIS, tiled=True), None
+
+    return problem.with_samples(*_on_each_device(shared, problem)[0])
+
+
+def _strata(problem: Problem, count: int, weight: ArrayLike, key: PRNGKeyArray) -> Rows:
+    """One sample at random from each of `count` strata of equal weight."""
+    ends, dtype = jnp.cumsum(problem.shares), problem.dtype
+    draws = jnp.arange(count) + 1 - jax.random.uniform(key, (count,), dtype)
+    chosen = jnp.searchsorted(ends, ends[-1] * (draws / count))
+    return problem.inputs[chosen], problem.targets[chosen], jnp.full(count, weight, dtype)

@@ -1,7 +1,7 @@
 """The one derivative rule, which wraps the whole search and never looks inside it.
 
-J has its sensitivities, which hold for an approximate path too. The weights move so as to stay
-stationary, by the implicit function theorem, and A, B and H follow them.
+J has its sensitivities, which hold for an approximate path too if its momenta are resolved. The
+weights move so as to stay stationary, by the implicit function theorem, and A, B and H follow them.
 """
 
 from collections.abc import Callable
@@ -21,7 +21,7 @@ from geodesics._direct.discrete import Path, Variables
 from geodesics._direct.hessian import hessian, passes_along, path_of
 from geodesics._direct.preconditioner import kronecker_preconditioner
 from geodesics._geodesic import Geodesic
-from geodesics._layer_certificate import layer_moments, mean_hamiltonian
+from geodesics._layer_certificate import layer_imbalance, layer_moments
 from geodesics._problem import Problem
 
 _MOST_PRODUCTS = 10_000
@@ -55,18 +55,22 @@ def _attach_jvp(primals: tuple, tangents: tuple) -> tuple[Geodesic, Geodesic]:
 
 def _envelope(problem: Problem, geodesic: Geodesic, moves_activation: bool) -> Array:
     """A function of the problem with the same first derivatives as the optimal J."""
-    fixed, final = geodesic.problem, geodesic.trajectory.final
-    at_fixed_depth = replace(problem, depth=fixed.depth)
+    fixed, (_, momenta, final, _) = geodesic.problem, geodesic.trajectory
+    first = geodesic.certificate.vouched(geodesic.B(0.0).T)
+    last = momenta[geodesic.weights.mesh.count - 1]
+    # The momenta are those of the shifted targets, and so must the cost's own slopes be.
+    targets = problem.targets + lax.stop_gradient(fixed.target_shift(final, last))
+    at_fixed_depth = replace(problem, depth=fixed.depth, targets=targets)
     value = (
         at_fixed_depth.objective(final, geodesic.weights.squared_norm())
-        - fixed.weight_decay
-        * jnp.sum(geodesic.B(0.0).T * problem.initial_state()[:, : fixed.samples])
+        - fixed.weight_decay * jnp.sum(first * problem.initial_state()[:, : fixed.samples])
         - fixed.weight_decay * geodesic.hamiltonian / fixed.depth * problem.depth
     )
     if moves_activation:
         moved = replace(fixed, activation=problem.activation)
         path = path_of(geodesic.weights, fixed.depth, geodesic.finite)
-        value += passes_along(moved, geodesic.certificate.smoothing, path, True).objective
+        passes = passes_along(moved, geodesic.certificate.smoothing, path, True)
+        value -= fixed.weight_decay * jnp.sum(geodesic.certificate.vouched(last) * passes.final)
     return value
 
 
@@ -96,12 +100,14 @@ def _stationary(problem: Problem, geodesic: Geodesic) -> Geodesic:
     weights = replace(
         fixed.weights, coefficients=path.weights(problem.depth).coefficients[:, :terms]
     )
-    trajectory = Trajectory(passes.states, right, passes.final)
+    rounded = None if fixed.trajectory.rounded is None else passes.states
+    trajectory = Trajectory(passes.states, right, passes.final, rounded)
     if fixed.finite:
-        hamiltonian = mean_hamiltonian(problem, weights, layer_moments(passes.problem, trajectory))
+        moments = layer_moments(trajectory, passes.problem.activation, problem.bias)
+        hamiltonian = layer_imbalance(problem, weights, moments).hamiltonian
     else:
         hamiltonian = passes.problem.hamiltonian(passes.states[0].T, left[0].T)
-    return replace(fixed, weights=weights, trajectory=trajectory, hamiltonian=hamiltonian)
+    return replace(fixed, weights=weights, trajectory=trajectory, unchecked_hamiltonian=hamiltonian)
 
 
 def _inverse_hessian(geodesic: Geodesic, path: Path, right: Variables) -> Variables:

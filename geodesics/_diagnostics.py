@@ -11,12 +11,10 @@ from jaxtyping import Array, ArrayLike, Float
 from bvpax.control import replace
 from bvpax.kernels import kernel
 from geodesics import _checks as checks
-from geodesics._activations import smoothed
-from geodesics._certificate import trajectory_of
+from geodesics._certify import retraced
 from geodesics._collapse import LIVE_SINGULAR_VALUE, MIDDLE
 from geodesics._energies import GAMMA, Energies, Momenta, energies, momenta
-from geodesics._geodesic import Geodesic
-from geodesics._layer_certificate import layer_trajectory
+from geodesics._geodesic import Geodesic, along_route, route_of
 from geodesics._progress import tracked
 from geodesics._sharding import gather
 from geodesics._weights import WeightPath, restricted
@@ -33,7 +31,7 @@ DESCRIPTIONS = {
     "kinetic_energy": "‖dA/dp‖²_γ / (2D)",
     "potential_energy": "−(D/2) ‖A‖²_γ",
     "cross_term": "⟨dA/dp, A⟩_γ",
-    "hamiltonian": "H(A, B)",
+    "hamiltonian": "H(A, B); NaN unless it is resolved",
     "stable_hamiltonian": "H_γ, kinetic plus potential energy",
     "momentum_norm": "‖B‖",
     "pull_norm": "‖B σ(A)ᵀ‖",
@@ -50,7 +48,8 @@ DESCRIPTIONS = {
     "narrowest": "the p between 1/4 and 3/4 with the least ‖A‖²_γ",
     "spectral_rank": "how many singular values of W exceed D/2 there",
     "spectral_gap": "the last of those, over the next",
-    "mean_hamiltonian": "H, as the steady depth average",
+    "mean_hamiltonian": "H, as the steady depth average; NaN unless it is resolved",
+    "rank_range": "what the certificate can say of −2H/D; NaN if nothing",
     "depth": "D",
     "weight_decay": "λ",
 }
@@ -67,8 +66,8 @@ def diagnose(
     """Energies, costs of identity, norms and spectra along a path, at a cost linear in N.
 
     Each variable's formula is its `long_name`. Those made from B (`hamiltonian`, `momentum_norm`
-    and `pull_norm`) are only as good as the path's stationarity, which is among the attributes.
-    Like it, they refer to ReLU's rounded kink.
+    and `pull_norm`) use the result's own momenta and rounding of ReLU's kink. They are as good as
+    its shifted stationarity, which is among the attributes, and H is NaN unless it is resolved.
 
     Args:
         p: the depths. By default they follow the mesh, and so crowd where the path is fast. For a
@@ -80,7 +79,7 @@ def diagnose(
         raise ValueError(f"This solve failed, so it has no path. {geodesic.outcome.advice}")
     checks.non_negative("gamma", gamma)
     geodesic = gather(geodesic)
-    problem, mesh = geodesic.problem, geodesic.weights.mesh
+    problem, mesh, certificate = geodesic.problem, geodesic.weights.mesh, geodesic.certificate
     nodes = np.asarray(mesh.nodes)[: int(mesh.count) + 1]
     own = nodes[:-1]
     if not geodesic.finite:
@@ -89,9 +88,10 @@ def diagnose(
     grid = np.union1d(own, wanted)
 
     gamma_array = jnp.asarray(gamma, problem.dtype)
-    rounded = _rounded(geodesic) if geodesic.certificate.smoothing > 0 else geodesic
+    if certificate.smoothing > 0 and geodesic.trajectory.rounded is None:  # from format version 1
+        geodesic = replace(geodesic, trajectory=retraced(problem, geodesic.weights, certificate))
     shown = tracked(grid, "diagnostics", progress)
-    rows = [jax.device_get(_at(geodesic, rounded, depth, gamma_array, relative)) for depth in shown]
+    rows = [jax.device_get(_at(geodesic, depth, gamma_array, relative)) for depth in shown]
     found, from_b, balance = jax.tree.map(lambda *values: np.stack(values), *rows)
 
     # A layer has one speed across its step. Elsewhere this is the trapezoidal rule.
@@ -109,7 +109,9 @@ def diagnose(
         coords={"p": grid, "index": np.arange(1, problem.width + 1)},
         attrs={
             "outcome": str(geodesic.outcome),
-            "stationarity": float(geodesic.certificate.stationarity),
+            "stationarity": float(certificate.stationarity),
+            "shift": float(certificate.shift),
+            "shifted_stationarity": float(certificate.shifted_stationarity),
             "layers": int(mesh.count) * geodesic.finite,
         },
     ).assign(_narrowest(grid, found, float(problem.depth)))
@@ -118,6 +120,7 @@ def diagnose(
         bottleneck_start=start,
         bottleneck_end=end,
         mean_hamiltonian=float(geodesic.hamiltonian),
+        rank_range=("bound", np.asarray(geodesic.rank_range)),
         depth=float(problem.depth),
         weight_decay=float(problem.weight_decay),
     )
@@ -143,34 +146,23 @@ def _narrowest(grid: np.ndarray, found: Energies, depth: float) -> dict[str, flo
 
 
 @kernel
-def _rounded(geodesic: Geodesic) -> Geodesic:
-    """The path with ReLU's kink as the certificate had it. B magnifies the difference by 1/λ."""
-    certificate, weights = geodesic.certificate, geodesic.weights
-    activation = smoothed(geodesic.problem.activation, certificate.smoothing)
-    problem = replace(geodesic.problem, activation=activation)
-    if geodesic.finite:
-        trajectory = layer_trajectory(problem, weights)
-    else:
-        error = jnp.maximum(certificate.stationarity, certificate.tol)
-        trajectory = trajectory_of(problem, weights, error)
-    return replace(geodesic, problem=problem, trajectory=trajectory)
-
-
-@kernel
 def _at(
-    geodesic: Geodesic, rounded: Geodesic, p: Array, gamma: Array, relative: bool
+    geodesic: Geodesic, p: Array, gamma: Array, relative: bool
 ) -> tuple[Energies, Momenta, Array]:
-    problem, weights = geodesic.problem, geodesic.weights
+    problem, weights, rounded = geodesic.problem, geodesic.weights, route_of(geodesic, rounded=True)
     if geodesic.finite:
         layer, _ = weights.mesh.locate(p)
         p, A = weights.mesh.nodes[layer], geodesic.trajectory.states[layer]
         pair = rounded.trajectory.states[layer], rounded.trajectory.momenta[layer]
     else:
-        A, pair = geodesic.A(p).T, (rounded.A(p).T, rounded.B(p).T)
+        A = geodesic.A(p).T
+        pair = (along_route(geodesic, rounded, p, momentum) for momentum in (False, True))
     found = energies(problem, A, weights(p), gamma, relative)
     biases = _squared_bias_until(weights, p) if problem.bias else 0
     balance = found.weight_norm**2 - 2 * problem.depth * biases
-    return found, momenta(rounded.problem, *pair), balance
+    from_b = momenta(rounded.problem, *pair)
+    hamiltonian = geodesic.certificate.vouched(from_b.hamiltonian)
+    return found, from_b._replace(hamiltonian=hamiltonian), balance
 
 
 def _squared_bias_until(weights: WeightPath, p: Array) -> Float[Array, ""]:

@@ -38,7 +38,7 @@ class Geodesic(eqx.Module):
 
     Attributes:
         objective: J of the returned network, and so an upper bound on the optimum.
-        hamiltonian: H, as the depth average of ⟨B, dA/dp⟩ − ‖W‖²/(2D).
+        unchecked_hamiltonian: `hamiltonian`, even where it is not resolved and may be far off.
         outcome: "certified", "approximate" or "failed", with the reason.
         collapsed: whether the network ignores its inputs and predicts only the mean.
         encoding: how a table's columns became the problem's arrays, if it came from one.
@@ -47,7 +47,7 @@ class Geodesic(eqx.Module):
     problem: Problem
     weights: WeightPath
     objective: Float[Array, ""]
-    hamiltonian: Float[Array, ""]
+    unchecked_hamiltonian: Float[Array, ""]
     certificate: Certificate
     outcome: Outcome
     collapsed: Bool[Array, ""]
@@ -60,12 +60,27 @@ class Geodesic(eqx.Module):
         """Whether stationarity, drift and objective error are all within the tolerance."""
         return self.outcome.certified
 
+    @property
+    def resolved(self) -> Bool[Array, ""]:
+        """Whether H can be trusted: the path is nearly stationary for nearly the right targets."""
+        return self.certificate.resolved
+
+    @property
+    def hamiltonian(self) -> Float[Array, ""]:
+        """H, as the depth average of ⟨B, dA/dp⟩ − ‖W‖²/(2D). It is NaN unless it is resolved."""
+        return self.certificate.vouched(self.unchecked_hamiltonian)
+
+    @property
+    def rank_range(self) -> Float[Array, " 2"]:
+        """The range of −2H/D: one value twice if the path is certified, and NaN unless resolved."""
+        return self.certificate.rank_range(self.unchecked_hamiltonian, self.problem.depth)
+
     def A(self, p: ArrayLike) -> Float[Array, "*p n w"]:
         """The activations at a depth p in [0, 1], or at an array of them."""
         return self._without_padding(_along(self, _state, self._depths(p)))
 
     def B(self, p: ArrayLike) -> Float[Array, "*p n w"]:
-        """The momenta, −(1/λ) ∂C/∂A(p)."""
+        """The momenta, −(1/λ) ∂C/∂A(p): fitted unless the path is certified, as H is."""
         return self._without_padding(_along(self, _momentum, self._depths(p)))
 
     def W(self, p: ArrayLike) -> Float[Array, "*p w columns"]:
@@ -135,7 +150,7 @@ def assemble(
         problem=problem,
         weights=weights,
         objective=verified.objective,
-        hamiltonian=verified.hamiltonian,
+        unchecked_hamiltonian=verified.hamiltonian,
         certificate=verified.certificate,
         outcome=outcome,
         collapsed=collapsed & ~outcome.failed,
@@ -169,16 +184,24 @@ def _along(geodesic: Geodesic, quantity: Callable[[Geodesic, Array], Array], p: 
     return values.reshape(*p.shape, *values.shape[1:])
 
 
-def _state(geodesic: Geodesic, p: Array, momentum: bool = False) -> Array:
+def route_of(geodesic: Geodesic, rounded: bool) -> Route:
     route = Route(geodesic.problem, geodesic.weights, geodesic.trajectory)
+    return route.rounded(geodesic.certificate.smoothing) if rounded else route
+
+
+def along_route(geodesic: Geodesic, route: Route, p: Array, momentum: bool) -> Float[Array, "w n"]:
     if geodesic.finite:
-        return route.stepped(p)[momentum].T
-    error = jnp.maximum(geodesic.certificate.stationarity, geodesic.certificate.tol)
-    return integrated(route, p, error, momentum=momentum).T
+        return route.stepped(p)[momentum]
+    error = jnp.maximum(geodesic.certificate.shifted_stationarity, geodesic.certificate.tol)
+    return integrated(route, p, error, momentum=momentum)
+
+
+def _state(geodesic: Geodesic, p: Array) -> Array:
+    return along_route(geodesic, route_of(geodesic, rounded=False), p, momentum=False).T
 
 
 def _momentum(geodesic: Geodesic, p: Array) -> Array:
-    return _state(geodesic, p, momentum=True)
+    return along_route(geodesic, route_of(geodesic, rounded=True), p, momentum=True).T
 
 
 def _weights(geodesic: Geodesic, p: Array) -> Array:

@@ -15,6 +15,7 @@ from jaxtyping import Array
 from bvpax.control import replace
 from geodesics._geodesic import Geodesic
 from geodesics._method import Method, State
+from geodesics._momenta import with_fitted_momenta
 from geodesics._outcome import Reason
 from geodesics._progress import Display
 from geodesics._shards import Shards
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from geodesics._checkpoint import Checkpoint
 
 _ROUND_SECONDS = 0.5  # of compiled work between looks at the clock and the keyboard
+_FITTING_SHARE = 0.1  # of `max_seconds`, for fitting the momenta
 
 
 @contextlib.contextmanager
@@ -72,7 +74,7 @@ def drive(
             elif math.isfinite(left) and not checkpoint:  # a later run may have the time
                 search = method.paced(search, speed * left)
             search, speed = _round(method, search, speed, min(max(left, 0.01), _ROUND_SECONDS))
-            if method.done(search) and method.cramped(search):
+            if not stopping and method.cramped(search):
                 search = method.enlarged(search)
                 if checkpoint:
                     checkpoint.enlargements += 1
@@ -85,7 +87,9 @@ def drive(
         ):
             display.show("solving for A and B", 0.9)
             geodesic = refine(geodesic)
-        return trimmed(geodesic)
+        display.show("fitting the momenta", 0.95)
+        work = _FITTING_SHARE * speed * (max_seconds or math.inf)
+        return trimmed(with_fitted_momenta(geodesic, shards.least(work)[0] if shards else work))
 
 
 def _round(
@@ -111,10 +115,10 @@ def trimmed(geodesic: Geodesic) -> Geodesic:
         return jax.tree.map(lambda leaf: jax.device_put(np.asarray(leaf)[:rows]), tree)
 
     weights, history, trajectory = geodesic.weights, geodesic.history, geodesic.trajectory
-    states, momenta = first((trajectory.states, trajectory.momenta), weights.lengths)
+    nodes = first(trajectory._replace(final=None), weights.lengths)  # pyright: ignore
     return replace(
         geodesic,
         weights=first(weights, weights.lengths),
         history=first(history, history.intervals),
-        trajectory=trajectory._replace(states=states, momenta=momenta),
+        trajectory=nodes._replace(final=trajectory.final),
     )

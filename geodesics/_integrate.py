@@ -34,6 +34,16 @@ def typical_size(values: Array) -> Array:
     return _rms(values) + jnp.finfo(values.dtype).tiny ** 0.5
 
 
+class _WholeFirst(diffrax.PIDController):
+    """It first tries the whole span, which on a mesh that resolves the path is often enough.
+
+    diffrax's own choice takes three steps at least, and it checks a given one on the host.
+    """
+
+    def init(self, terms: Any, t0: Any, t1: Any, y0: Any, dt0: Any, *rest: Any) -> Any:  # pyright: ignore
+        return super().init(terms, t0, t1, y0, t1 - t0, *rest)
+
+
 class Interval(eqx.Module):
     """One interval of a path, in a coordinate s that runs from 0 to 1 across it."""
 
@@ -75,15 +85,18 @@ class Interval(eqx.Module):
         def rescaled(u: Any, y: Any, _: None) -> Any:
             return jax.tree.map(span.__mul__, field(s0 + u * span, y))
 
+        # In reverse mode, a rejected step that overflows would spoil the gradient.
+        forward_only = isinstance(self.adjoint, diffrax.ForwardMode)
+        controller = _WholeFirst if forward_only else diffrax.PIDController
         solution = diffrax.diffeqsolve(
             diffrax.ODETerm(rescaled),
             diffrax.Tsit5(),
             t0=jnp.zeros_like(span),
             # A piece that has already failed takes no steps, where NaN would take all of them.
             t1=(finite & (span != 0)).astype(span.dtype),
-            dt0=None,  # diffrax would check a given one through a callback to the host
+            dt0=None,
             y0=start,
-            stepsize_controller=diffrax.PIDController(
+            stepsize_controller=controller(
                 rtol=self.accuracy.states,  # pyright: ignore[reportArgumentType]
                 atol=self.accuracy.states * size,
                 norm=norm,

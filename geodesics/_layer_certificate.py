@@ -4,45 +4,75 @@ from functools import partial
 
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float
+from jaxtyping import Array
 
-from bvpax.control import replace
 from geodesics import _dynamics as dynamics
-from geodesics._activations import ReLU, smoothed
-from geodesics._certificate import Certificate, Trajectory, Verified, in_chunks, relative_errors
+from geodesics._activations import Activation, ReLU, smoothed
+from geodesics._certificate import (
+    Imbalance,
+    Trajectory,
+    Verified,
+    certificate_of,
+    in_chunks,
+    relative_residual,
+)
+from geodesics._integrate import State
 from geodesics._problem import Problem
 from geodesics._weights import WeightPath
 
 
-def _trajectory(problem: Problem, weights: WeightPath) -> Trajectory:
+def run_layers(
+    problem: Problem, weights: WeightPath, smoothing: Array, last: State | None = None
+) -> tuple[State, dynamics.Moments, Trajectory]:
+    """The A(1) and the moments that go with B, and the trajectory.
+
+    B starts from `last` or, by default, from the problem's targets.
+    """
     W, steps = weights.coefficients[:, 0], weights.mesh.lengths
-    given = problem.depth, problem.activation
-    final, states = dynamics.through_layers(problem.initial_state(), W, steps, *given)
+    activation = smoothed(problem.activation, smoothing)
+
+    def forward(activation: Activation) -> tuple[State, Array]:
+        return dynamics.through_layers(problem.initial_state(), W, steps, problem.depth, activation)
 
     def back(B: Array, row: tuple[Array, Array, Array]) -> tuple[Array, Array]:
         A, W, step = row
-        return B - step * dynamics.momentum_velocity(A, B, W, *given), B
+        return B - step * dynamics.momentum_velocity(A, B, W, problem.depth, activation), B
 
-    _, momenta = lax.scan(back, problem.final_momentum(final), (states, W, steps), reverse=True)
-    return Trajectory(states, momenta, final)
+    final, states = forward(activation)
+    B = problem.final_momentum(final) if last is None else last
+    _, momenta = lax.scan(back, B, (states, W, steps), reverse=True)
+    trajectory = Trajectory(states, momenta, final)
+    moments = layer_moments(trajectory, activation, problem.bias)
+    if isinstance(problem.activation, ReLU):
+        sharp_final, sharp = forward(problem.activation)
+        trajectory = Trajectory(sharp, momenta, sharp_final, rounded=states)
+    return final, moments, trajectory
 
 
-def layer_trajectory(problem: Problem, weights: WeightPath) -> Trajectory:
-    return in_chunks(lambda chunk: (None, _trajectory(chunk, weights)), problem)[1]
+def layer_trajectory(problem: Problem, weights: WeightPath, smoothing: Array) -> Trajectory:
+    return in_chunks(lambda chunk: (None, run_layers(chunk, weights, smoothing)[2]), problem)[1]
 
 
-def layer_moments(problem: Problem, trajectory: Trajectory) -> dynamics.Moments:
+def layer_moments(trajectory: Trajectory, activation: Activation, bias: bool) -> dynamics.Moments:
     """A layer pairs the A that enters it with the B that leaves it."""
-    of = partial(dynamics.Moments.of, activation=problem.activation, bias=problem.bias)
+    of = partial(dynamics.Moments.of, activation=activation, bias=bias)
     return lax.map(lambda pair: of(*pair), (trajectory.states, trajectory.momenta))
 
 
-def mean_hamiltonian(
-    problem: Problem, weights: WeightPath, moments: dynamics.Moments
-) -> Float[Array, ""]:
-    """Σ ρ (⟨B, W σ(A) − D·A⟩ − ‖W‖²/(2D)), so that dJ/dD = −λH/D as for a continuous path."""
-    each = moments.control_hamiltonian(weights.coefficients[:, 0], problem.depth)
-    return weights.mesh.lengths @ each
+def layer_imbalance(problem: Problem, weights: WeightPath, moments: dynamics.Moments) -> Imbalance:
+    W, steps, depth = weights.coefficients[:, 0], weights.mesh.lengths, problem.depth
+    residuals, H = W / depth - moments.pull, moments.hamiltonian(depth)
+    # The optimiser rounds much as this check does, so agreement below that level proves nothing.
+    rounding = jnp.finfo(W.dtype).eps * problem.amplification() * jnp.sqrt(weights.squared_norm())
+    norm = depth * jnp.sqrt(steps @ jnp.sum(residuals**2, axis=(1, 2))) + rounding
+    return Imbalance(
+        residuals=residuals,
+        stationarity=relative_residual(norm, weights),
+        uncertainty=relative_residual(rounding, weights),
+        # With this mean, dJ/dD = −λH/D as for a continuous path.
+        hamiltonian=steps @ moments.control_hamiltonian(W, depth),
+        hamiltonian_range=jnp.stack([H.min(), H.max()]),
+    )
 
 
 def verify_layers(
@@ -51,19 +81,11 @@ def verify_layers(
     """Run the layers forward and backward, and compare each W with D·B σ(A)ᵀ."""
 
     def measure(chunk: Problem) -> tuple[tuple[Array, dynamics.Moments], Trajectory]:
-        rounded = replace(chunk, activation=smoothed(chunk.activation, smoothing))
-        path = _trajectory(rounded, weights)
-        true = _trajectory(chunk, weights) if isinstance(chunk.activation, ReLU) else path
-        objective = chunk.objective(true.final, weights.squared_norm())
-        return (objective, layer_moments(rounded, path)), true
+        _, moments, trajectory = run_layers(chunk, weights, smoothing)
+        return (chunk.objective(trajectory.final, weights.squared_norm()), moments), trajectory
 
-    (J, moments), true = in_chunks(measure, problem)
-    squares = jnp.sum((weights.coefficients[:, 0] - problem.depth * moments.pull) ** 2, axis=(1, 2))
-    H = moments.hamiltonian(problem.depth)
-    # The optimiser rounds much as this check does, so agreement below that level proves nothing.
-    rounding = jnp.finfo(J.dtype).eps * problem.amplification() * jnp.sqrt(weights.squared_norm())
-    residual = jnp.sqrt(weights.mesh.lengths @ squares) + rounding
-    H_range, mean_H = jnp.stack([H.min(), H.max()]), mean_hamiltonian(problem, weights, moments)
+    (J, moments), trajectory = in_chunks(measure, problem)
+    imbalance = layer_imbalance(problem, weights, moments)
     J_error = jnp.abs(J - (J if claimed is None else claimed))
-    errors = relative_errors(problem, weights, residual, H_range, mean_H, J_error, J)
-    return Verified(J, mean_H, Certificate(*errors, tol, H_range, smoothing, finite=True), true)
+    certificate = certificate_of(problem, imbalance, J, J_error, smoothing, tol, finite=True)
+    return Verified(J, imbalance.hamiltonian, certificate, trajectory)

@@ -70,12 +70,16 @@ class Method(eqx.Module, Generic[State]):
         """A new state with one attempt from `start`, given up unless J falls below `rival`."""
         raise NotImplementedError
 
+    def continued(self, state: State, earlier: Geodesic, /) -> State:
+        """A new state from `earlier`, told that this is an unfinished result of the same problem."""
+        return state
+
     def resumable(self, state: State, /) -> bool:
         """Whether the state can do without its certificate."""
         return True
 
     def cramped(self, state: State, /) -> bool:
-        """Whether larger shapes would help a state that is `done`."""
+        """Whether larger shapes would help a state that has filled its mesh."""
         return False
 
     def enlarged(self, state: State, /) -> State:

@@ -38,13 +38,19 @@ class Reason(enum.IntEnum):
 ADVICE = {
     Reason.CERTIFIED: "The whole certificate meets the tolerance.",
     Reason.STALLED: "The optimiser made no more progress. Try another key, or rescale the data.",
-    Reason.BUDGET: "Work or time ran out. Allow more effort or seconds, or go on from this result.",
+    Reason.BUDGET: (
+        "Work or time ran out. To lower J further, allow more effort or seconds, or pass this "
+        "result to solve as init."
+    ),
     Reason.INTERRUPTED: "This is the best path found before the interrupt.",
     Reason.PRECISION: (
         "Rounding, magnified by 1/λ, hides the gradient. Raise tol or weight_decay, or use float64 "
         "(JAX_ENABLE_X64=1) if this is float32."
     ),
-    Reason.KINK: "Optimal paths slide along ReLU's kink. A smooth activation can be certified.",
+    Reason.KINK: (
+        "J has stopped falling. Optimal paths slide along ReLU's kink and are never exactly "
+        "stationary, so this is how such a solve ends."
+    ),
     Reason.MESH_FULL: "The path needs more intervals than there is room for. Raise `intervals`.",
     Reason.SADDLE: "The path is stationary, but no minimum. Allow more effort, or leave out init.",
     Reason.NOT_STATIONARY: "The given weights are no geodesic. Pass this result to solve as init.",

@@ -174,6 +174,15 @@ class Problem(eqx.Module):
         """B_1 = −∇C(A_1)/λ."""
         return -jax.grad(self.cost)(A) / self.weight_decay
 
+    def target_shift(
+        self, A: Float[Array, "w n"], B: Float[Array, "w n"]
+    ) -> Float[Array, "n d_out"]:
+        """The change of the targets after which B would be the final momentum of A."""
+        # The slope of either loss is a multiple of the predictions less the targets.
+        slope = (2 if self.loss == "mse" else 1) * self.shares / self.weight_decay
+        excess = self.outputs(B - self.final_momentum(A))
+        return (excess / jnp.where(slope > 0, slope, jnp.inf)).T
+
     def penalty(self, squared_norm: Float[Array, ""]) -> Float[Array, ""]:
         return self.weight_decay / (2 * self.depth) * squared_norm
 

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable
 from functools import partial
 from os import PathLike
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import equinox as eqx
 import jax
@@ -23,6 +23,7 @@ from geodesics._host import drive
 from geodesics._layers import Layers
 from geodesics._method import Method, State
 from geodesics._models import Network, weight_path
+from geodesics._momenta import with_fitted_momenta
 from geodesics._outcome import ADVICE, Reason, SolveError
 from geodesics._problem import Problem
 from geodesics._settings import key_numbers, settings_of
@@ -103,7 +104,12 @@ def solve(
         if checkpoint is None
         else _checkpoint(checkpoint, problem, search, start, first_tol, key)
     )
-    begin = partial(search.init, problem, start, first_tol, key)
+
+    def begin() -> Any:
+        state = search.init(problem, start, first_tol, key)
+        earlier = _unfinished(init, problem)
+        return search.continued(state, earlier) if earlier else state
+
     with kept.held() if kept else contextlib.nullcontext():
         geodesic = drive(search, begin, max_seconds, progress, refine, kept, shards)
     if throw and geodesic.outcome.failed:
@@ -150,6 +156,14 @@ def _start(init: Geodesic | Network | None, problem: Problem) -> Network | None:
     return eqx.tree_at(lambda model: model.depth, model, depth)
 
 
+def _unfinished(init: Geodesic | Network | None, problem: Problem) -> Geodesic | None:
+    """`init`, if a search of this very problem stopped there, near a geodesic."""
+    if not isinstance(init, Geodesic) or init.collapsed or not init.resolved:
+        return None
+    stopped = Reason.STALLED <= int(init.outcome.code) <= Reason.MESH_FULL
+    return init if stopped and eqx.tree_equal(init.problem, problem) else None
+
+
 def chain(
     method: Choice, problem: Problem, tol: float
 ) -> tuple[Method, float, Callable[[Geodesic], Geodesic] | None]:
@@ -171,7 +185,7 @@ def _compiled(
 ) -> Geodesic:
     search, first_tol, refine = chain(method, problem, tol)
     geodesic = _search(search, search.init(problem, start, first_tol, key))
-    return refine(geodesic) if refine else geodesic
+    return with_fitted_momenta(refine(geodesic) if refine else geodesic)
 
 
 @kernel

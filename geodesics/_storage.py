@@ -5,6 +5,7 @@ from os import PathLike
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 import xarray as xr
 
 from geodesics import _netcdf as netcdf
@@ -17,7 +18,7 @@ from geodesics._outcome import Outcome, Reason
 from geodesics._sharding import gather
 from geodesics._weights import WeightPath
 
-FORMAT, FORMAT_VERSION = "representation-geodesic", 1
+FORMAT, FORMAT_VERSION = "representation-geodesic", 2
 SWEEP_FORMAT = "representation-geodesic-sweep"
 
 _WHAT = "a saved geodesic"
@@ -32,20 +33,24 @@ VARIABLES: netcdf.Variables = {
         "the interval and Legendre polynomials P_k; a bias is the last feature",
     ),
     "A": (_NODES, "activations at the left end of each interval"),
-    "B": (_NODES, "momenta at the right end of each interval"),
+    "B": (_NODES, "momenta at the right end of each interval; fitted where shift is above 0"),
     "A_final": (_NODES[1:], "activations at p = 1"),
     "objective": ((), "J, by adaptive integration"),
-    "hamiltonian": ((), "H, averaged over the depth"),
+    "hamiltonian": ((), "H, averaged over the depth; NaN unless it is resolved"),
+    "unchecked_hamiltonian": ((), "the same, even where it is not resolved and may be far off"),
     "stationarity": ((), "|W - D B sigma(A)^T| / max(|W|, 1)"),
     "drift": ((), "range of 2H/D over p, divided by max(1, |2H/D|)"),
     "objective_error": ((), "|J - J on the mesh| / J"),
     "tol": ((), "what stationarity, drift and objective_error must meet"),
+    "shift": ((), "relative change of the targets for which B is exact"),
+    "shifted_stationarity": ((), "stationarity for those targets"),
     "hamiltonian_range": (("bound",), "least and greatest H along the path"),
-    "smoothing": ((), "half-width of the rounding of ReLU behind stationarity, drift and H"),
+    "smoothing": ((), "half-width of the rounding of ReLU behind B and all that comes from it"),
 } | {
     f"history_{field.name}": (("stage",), f"{field.name} at each stage of the search")
     for field in dataclasses.fields(History)
 }
+_ROUNDED: netcdf.Variables = {"A_rounded": (_NODES, "A with ReLU's kink rounded, as B has it")}
 
 
 def fields_of(module: Any, prefix: str = "") -> dict[str, Any]:
@@ -58,11 +63,30 @@ def built(kind: type, dataset: xr.Dataset, prefix: str = "", **given: Any) -> An
     return kind(**{name: jnp.asarray(dataset[prefix + name].values) for name in names}, **given)
 
 
+def upgraded(dataset: xr.Dataset, path: str | PathLike[str]) -> xr.Dataset:
+    """A geodesic or a sweep with the variables of format version 2."""
+    if dataset.attrs.get("format_version", 0) >= 2:
+        return dataset
+    netcdf.require(dataset, ["stationarity", "hamiltonian"], path)
+    added = unfitted(dataset)
+    return dataset.assign({n: v.assign_attrs(long_name=VARIABLES[n][1]) for n, v in added.items()})
+
+
+def unfitted(values: Any) -> dict[str, Any]:
+    """What a result of format version 1 lacks. Its momenta were not fitted, so it has no shift."""
+    return {
+        "shift": np.minimum(values["stationarity"], 0),  # and NaN where a sweep has no path
+        "shifted_stationarity": values["stationarity"],
+        "unchecked_hamiltonian": values["hamiltonian"],
+    }
+
+
 def _dataset(geodesic: Geodesic) -> xr.Dataset:
-    problem, (states, momenta, final) = geodesic.problem, geodesic.trajectory
+    problem, (states, momenta, final, rounded) = geodesic.problem, geodesic.trajectory
     values = fields_of(problem) | fields_of(geodesic) | fields_of(geodesic.weights)
     values |= fields_of(geodesic.certificate) | fields_of(geodesic.history, "history_")
     values |= {"A": states.mT, "B": momenta.mT, "A_final": final.T}
+    values["hamiltonian"] = geodesic.hamiltonian
     attributes = netcdf.attributes_of(problem, FORMAT, FORMAT_VERSION) | {
         "outcome": geodesic.outcome.name,
         "reason": geodesic.outcome.reason,
@@ -73,6 +97,8 @@ def _dataset(geodesic: Geodesic) -> xr.Dataset:
     if geodesic.encoding is not None:
         attributes["table_encoding"] = geodesic.encoding.to_json()
     variables = netcdf.problem_variables(problem) | netcdf.described(VARIABLES, values)
+    if rounded is not None:
+        variables |= netcdf.described(_ROUNDED, {"A_rounded": rounded.mT})
     return xr.Dataset(variables, attrs=attributes)
 
 
@@ -101,7 +127,9 @@ def geodesic_in(
     if attributes.get("format") == SWEEP_FORMAT:
         raise ValueError(f"{path} is a sweep, not one geodesic. Use geodesics.load_sweep(path).")
     check_format(attributes, path, FORMAT, FORMAT_VERSION, _WHAT)
+    dataset = upgraded(dataset, path)
     netcdf.require(dataset, [*netcdf.PROBLEM, *VARIABLES], path)
+    arrays = [name for name in ("A", "B", "A_final", *_ROUNDED) if name in dataset]
     width, columns = dataset.sizes["neuron"], dataset.sizes["feature"]
     return built(
         Geodesic,
@@ -112,6 +140,6 @@ def geodesic_in(
         outcome=Outcome(jnp.int32(Reason.labelled(attributes["reason"]))),
         collapsed=jnp.bool(attributes["collapsed"]),
         history=built(History, dataset, "history_"),
-        trajectory=Trajectory(*(jnp.asarray(dataset[n].values).mT for n in ("A", "B", "A_final"))),
+        trajectory=Trajectory(*(jnp.asarray(dataset[n].values).mT for n in arrays)),
         encoding=netcdf.encoding_in(dataset),
     )

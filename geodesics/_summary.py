@@ -1,18 +1,17 @@
 """What printing a geodesic says."""
 
 import textwrap
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from geodesics._activations import describe
-from geodesics._certificate import Certificate
+from geodesics._certificate import RESOLVED_SHIFT, RESOLVED_STATIONARITY, Certificate
 from geodesics._collapse import gain_of_direction, price_of_direction
 
 if TYPE_CHECKING:
     from geodesics._geodesic import Geodesic
-
-_WIDEST_RANGE = 0.5  # a drift beyond which H says nothing
 
 
 def collapse_reason(geodesic: "Geodesic") -> str:
@@ -38,29 +37,30 @@ def collapse_reason(geodesic: "Geodesic") -> str:
     return f"The network only predicts {constant}. {why}"
 
 
-def rank_range(certificate: Certificate, hamiltonian: float, depth: float) -> tuple[float, float]:
-    """What the certificate can say of −2H/D: one value twice, a range, or NaN."""
-    scale = -2 / float(depth)
-    mean = scale * float(hamiltonian)
-    if certificate.worst <= certificate.tol:
-        return mean, mean
-    if not certificate.worst <= _WIDEST_RANGE:
-        return np.nan, np.nan
-    # H is constant on a geodesic, so a path's own H is no better than its spread or its residual.
-    margin = float(certificate.stationarity) * max(abs(mean), 1)
-    ends = [mean - margin, mean + margin]
-    if not certificate.finite:
-        ends += list(scale * np.asarray(certificate.hamiltonian_range, float))
-    return min(ends), max(ends)
-
-
-def range_text(low: float, high: float, tol: float) -> str:
+def range_text(rank: float, ends: Sequence[float], tol: float) -> str:
+    low, high = ends
     if np.isnan(low):
         return "not resolved"
     if low == high:
-        return f"{low:.{_digits(tol)}f}"
+        return f"{rank:.{_digits(tol)}f}"
     digits = _digits(high - low) + 1
-    return f"between {low:.{digits}f} and {high:.{digits}f}"
+    return f"{rank:.{digits}f} (between {low:.{digits}f} and {high:.{digits}f})"
+
+
+def _backward_error(certificate: Certificate) -> str:
+    """How small a change of the targets makes the path nearly stationary."""
+    near, shift = float(certificate.shifted_stationarity), float(certificate.shift)
+    targets = f"targets that differ from yours by {_percent(shift)}" if shift else "your targets"
+    if certificate.resolved:
+        return f"The path is within {_percent(near)} of stationary for {targets}."
+    return (
+        f"The path is still {_percent(near)} from stationary for {targets}. To give H, it must be "
+        f"within {RESOLVED_STATIONARITY:.0%}, for a change of at most {RESOLVED_SHIFT:.0%}."
+    )
+
+
+def _percent(share: float) -> str:
+    return np.format_float_positional(100 * share, 2, fractional=False, trim="-") + "%"
 
 
 def _digits(error: object) -> int:
@@ -79,7 +79,14 @@ def summary(geodesic: "Geodesic") -> str:
 
 def summary_rows(geodesic: "Geodesic") -> dict[str, str]:
     problem, certificate, outcome = geodesic.problem, geodesic.certificate, geodesic.outcome
-    rows = {
+    rows = {}
+    if not outcome.failed:
+        rank = float(-2 * geodesic.hamiltonian / problem.depth)
+        rows["−2H/D"] = range_text(rank, geodesic.rank_range.tolist(), float(certificate.tol))
+        if not certificate.passed:
+            rows["evidence"] = _backward_error(certificate)
+        rows["objective J"] = f"{geodesic.objective:.{9 if problem.dtype == np.float64 else 5}g}"
+    rows |= {
         "problem": (
             f"{problem.samples} samples, {problem.inputs.shape[1]} → {problem.targets.shape[1]}"
             f", width {problem.width}, {describe(problem.activation)}, {problem.dtype}"
@@ -91,10 +98,7 @@ def summary_rows(geodesic: "Geodesic") -> dict[str, str]:
         steps /= float(np.sum(geodesic.weights.lengths))
         rows["layers"] = f"{len(steps)}, with ρD from {steps.min():.3g} to {steps.max():.3g}"
     if not outcome.failed:
-        rank = rank_range(certificate, float(geodesic.hamiltonian), float(problem.depth))
         rows |= {
-            "objective J": f"{geodesic.objective:.{9 if problem.dtype == np.float64 else 5}g}",
-            "−2H/D": range_text(*rank, float(certificate.tol)),
             "stationarity": f"{certificate.stationarity:.1e}",
             "drift": f"{certificate.drift:.1e}{' (only reported)' if geodesic.finite else ''}",
             "objective error": f"{certificate.objective_error:.1e}",

@@ -8,6 +8,7 @@ from geodesics_bench import deepening, grid, problems, ranks, steps, targets
 from geodesics_bench.boundary import against_scipy, three_methods
 from geodesics_bench.bvp_problems import PROBLEMS
 from geodesics_bench.harness import Benchmark, Case
+from geodesics_bench.tasks import TASKS
 
 
 def _race(function: str, *arguments: object, **options: object) -> partial:
@@ -17,6 +18,10 @@ def _race(function: str, *arguments: object, **options: object) -> partial:
 
 def _reading(function: str, *arguments: object) -> partial:
     return partial(_call, f"geodesics_bench.reading.{function}", *arguments)
+
+
+def _hamiltonians(function: str, *arguments: object) -> partial:
+    return partial(_call, f"geodesics_bench.hamiltonians.{function}", *arguments)
 
 
 def _call(name: str, *arguments: object, **options: object) -> Any:
@@ -73,6 +78,16 @@ BENCHMARKS = {
         [partial(targets.relu, *case) for case in problems.RELU_REFERENCES],
     ),
     "teacher": Benchmark("A rank-5 teacher: 1,000 samples, width 40, depth 28.", [targets.teacher]),
+    "hamiltonian": Benchmark(
+        "H and the derivatives of J on ten ReLU tasks, beside the slopes of settled minima.",
+        [_hamiltonians("slopes", name) for name in TASKS],
+        [_hamiltonians("slopes", "noise", 0.2, 2000)],
+    ),
+    "fit-time": Benchmark(
+        "What fitting the momenta adds to a solve of 1,000 and of 10,000 samples.",
+        [_hamiltonians("cost", samples) for samples in (1000, 10_000)],
+        [_hamiltonians("cost", 100, 0.05)],
+    ),
     "tables": Benchmark(
         "Penguins and digits from the command line, on three splits each.",
         [partial(targets.table, name, seed) for name in problems.TABLES for seed in range(3)],

@@ -12,6 +12,16 @@ from geodesics._files import check_writable
 from geodesics._geodesic import Geodesic
 from geodesics._summary import collapse_reason, format_rows
 
+_CERTIFICATE = (
+    "stationarity",
+    "drift",
+    "objective_error",
+    "tol",
+    "shift",
+    "shifted_stationarity",
+    "smoothing",
+)
+
 
 def note(text: str) -> None:
     typer.echo(text, err=True)
@@ -64,16 +74,15 @@ def print_result(
     common = {
         "objective": json_number(geodesic.objective),
         "certified": bool(geodesic.certified),
+        "resolved": bool(geodesic.resolved),
         "outcome": geodesic.outcome.name,
         "reason": geodesic.outcome.reason,
         "collapsed": bool(geodesic.collapsed),
         "message": collapse_reason(geodesic) if geodesic.collapsed else geodesic.outcome.advice,
-        "hamiltonian": json_number(geodesic.hamiltonian) if geodesic.certified else None,
+        "hamiltonian": json_number(geodesic.hamiltonian),
+        "rank_range": [json_number(end) for end in geodesic.rank_range],
         "hamiltonian_range": [json_number(end) for end in certificate.hamiltonian_range],
-        "certificate": {
-            name: json_number(getattr(certificate, name))
-            for name in ("stationarity", "drift", "objective_error", "tol", "smoothing")
-        },
+        "certificate": {name: json_number(getattr(certificate, name)) for name in _CERTIFICATE},
         "samples": problem.samples,
         "depth": float(problem.depth),
         "weight_decay": float(problem.weight_decay),

@@ -118,6 +118,10 @@ class Drafted(Method[Drafting]):
         search = self.method.challenger(state.search, start, rival)
         return Drafting(state.draft, search, jnp.zeros_like(state.drafting))
 
+    def continued(self, state: Drafting, earlier: Geodesic) -> Drafting:
+        search = self.method.continued(state.search, earlier)
+        return Drafting(state.draft, search, jnp.zeros_like(state.drafting))
+
     def settings(self, problem: Problem) -> dict[str, Any]:
         return self.method.settings(problem)
 

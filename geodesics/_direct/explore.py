@@ -13,7 +13,16 @@ from geodesics._direct.discrete import Path
 from geodesics._direct.moves import deepened, pruned
 from geodesics._direct.refinement import demand
 from geodesics._direct.stage import Inspection, Setting, Stage
-from geodesics._direct.state import Agenda, Attempt, Candidate, Phase, Progress, Search, choose
+from geodesics._direct.state import (
+    OBJECTIVE_ERROR,
+    Agenda,
+    Attempt,
+    Candidate,
+    Phase,
+    Progress,
+    Search,
+    choose,
+)
 from geodesics._direct.transfer import relayered
 from geodesics._outcome import Reason
 
@@ -23,30 +32,35 @@ _STAGE_EVALUATIONS = 200
 _CONTENDER = 1.01  # an attempt within this factor of the best gets a finer stage
 _LAST_ADAPTATION = 12  # the stage of settling after which adaptive steps stay
 _SHARPENING = 0.6
-# Sharpening ends when it gains less than this share of J, or less if it is cheap.
+_LEAST_SHARPENING = 0.3  # of the first width, whatever J shows: its change can cross zero
+_KINK_ERROR, _MESH_ERROR = OBJECTIVE_ERROR / 2, OBJECTIVE_ERROR / 2  # the aims for its two parts
+_MOST_GROWTH = 2.5  # of the mesh, from one stage to the next
+_SETTLED_MESH = 0.02  # the most of B σ(A)ᵀ that a settling mesh may miss
+# With ReLU, settling ends when stages gain less than this share of J, or less if they are cheap.
 _RELU_RESOLUTION = 3e-4
 _DRAFT_RESOLUTION = 2e-3  # a draft ends with the first stage that gains less
 
 
 def explore(search: Search, evaluations: Array) -> Search:
-    stage = search.coarse.run(search.problem, evaluations, search.stage_key())
+    stage = search.coarse.run(search.problem, evaluations, search.stage_key(), search.settling)
     search = replace(search, coarse=stage)
     return when(stage.finished, _review, search)
 
 
-def begin(search: Search, setting: Setting, path: Path) -> Stage:
-    """The stage that `search.attempt` or the settling calls for."""
+def begin(search: Search, setting: Setting, path: Path, sharp: Array | bool = False) -> Stage:
+    """The stage that `search.attempt` or the settling calls for. A `sharp` kink stays as it is."""
     level, attempt = search.plan.coarse, search.attempt
-    settling, refining = search.phase == Phase.SETTLE, attempt.stage > attempt.last
+    settling, refining = search.settling, attempt.stage > attempt.last
     # No polish follows for a finite network, so settling has to reach the certificate.
     settled = search.goal if level.steps else _SETTLED
     target = jnp.where(settling, settled, jnp.where(refining, _COMPARABLE, _ROUGH))
     work = jnp.where(settling, search.budget - search.work, search.budget / (2 * attempt.last + 8))
-    # A smooth problem no longer changes, so long stages keep the optimiser's memory.
-    long = (settling | refining) & (not search.plan.sharpens)
+    work = jnp.where(settling & search.exhausted, search.overtime_left / 2, work)
+    # Once the problem no longer changes, long stages keep the optimiser's memory.
+    long = (settling | refining) & (sharp | (not search.plan.sharpens)) & ~search.best.misjudged
     most = jnp.where(long, 4 * _STAGE_EVALUATIONS, _STAGE_EVALUATIONS)
     limit = search.affordable(level, path.mesh.count, jnp.where(search.stopping, 0, work), most)
-    return Stage.begin(level, setting, path, limit, target)
+    return Stage.begin(search.problem, level, setting, path, limit, target)
 
 
 def _review(search: Search) -> Search:
@@ -56,7 +70,7 @@ def _review(search: Search) -> Search:
         search = replace(search, coarse=stage)
     seen = stage.inspected(search.problem)
     candidate = search.judged(stage, seen)
-    settling, arrived = search.phase == Phase.SETTLE, search.arrived
+    settling, arrived = search.settling, search.arrived
     succeeds = candidate.succeeds(old)
     if search.plan.coarse.steps:
         # New steps may raise J, and are still the ones that were asked for.
@@ -82,7 +96,7 @@ def _review(search: Search) -> Search:
         agenda=following.agenda,
         progress=following.progress,
     )
-    return replace(search, coarse=begin(search, following.setting, following.path))
+    return replace(search, coarse=begin(search, following.setting, following.path, following.sharp))
 
 
 class _Next(NamedTuple):
@@ -93,14 +107,17 @@ class _Next(NamedTuple):
     attempt: Attempt
     agenda: Agenda
     progress: Progress
+    sharp: Array
 
 
 def _continued(search: Search, seen: Inspection, candidate: Candidate) -> _Next:
     """The next stage of the same path, on a new mesh."""
     problem, stage, attempt = search.problem, search.coarse, search.attempt
-    settling, arrived = search.phase == Phase.SETTLE, search.arrived
+    settling, arrived = search.settling, search.arrived
     attempt = attempt._replace(stage=jnp.where(search.stopping, attempt.last, attempt.stage + 1))
-    sharper = stage.setting._replace(smoothing=_SHARPENING * stage.setting.smoothing)
+    sharp = settling & _sharp_enough(search, seen, candidate)
+    smoothing = jnp.where(sharp, 1, _SHARPENING) * stage.setting.smoothing
+    sharper = stage.setting._replace(smoothing=smoothing)
     setting = select(
         settling & search.plan.sharpens, sharper, attempts.setting_of(problem, attempt)
     )
@@ -111,27 +128,47 @@ def _continued(search: Search, seen: Inspection, candidate: Candidate) -> _Next:
         path = select(adapting, relayered(seen.halved, steps, setting.depth), stage.path)
         settling &= ~adapting | search.exhausted | jnp.all(path.mesh.nodes == stage.mesh.nodes)
     else:
-        path = _remeshed(stage, seen, setting.depth, arrived)
+        path = _remeshed(stage, seen, setting.depth, arrived, settling)
 
     unchanged = search.phase, search.reason, search.progress
-    phase, reason, progress = select(settling, _settled(search, candidate), unchanged)
-    return _Next(setting, path, phase, reason, attempt, search.agenda, progress)
+    phase, reason, progress = select(settling, _settled(search, candidate, sharp), unchanged)
+    return _Next(setting, path, phase, reason, attempt, search.agenda, progress, sharp)
 
 
-def _remeshed(stage: Stage, seen: Inspection, depth: Array, arrived: Array) -> Path:
-    halved, _, errors = seen
+def _sharp_enough(search: Search, seen: Inspection, candidate: Candidate) -> Array:
+    """A kink that is narrower than J needs only lets the optimiser exploit it between the steps."""
+    if search.plan.coarse.steps:  # layers have nothing in between
+        return jnp.bool(False)
+    narrow = _LEAST_SHARPENING * attempts.final_setting(search.problem).smoothing
+    unseen = jnp.abs(candidate.score - seen.objective) <= _KINK_ERROR * candidate.score
+    return unseen & (candidate.smoothing <= narrow)
+
+
+def _remeshed(
+    stage: Stage, seen: Inspection, depth: Array, arrived: Array, settling: Array
+) -> Path:
+    halved, objective, errors = seen
     path = deepened(halved.problem, stage.path, halved.states[1::2], depth)
-    # There is no use in a mesh that is much more accurate than the optimiser.
+    # On the way, there is no use in a mesh that is much more accurate than the optimiser.
     gradient = jnp.nan_to_num(stage.gradient)
     tol = jnp.clip(0.1 * gradient, jnp.where(arrived, 0.003, 0.03), 0.1)
-    weights_tol = jnp.maximum(tol, 0.05 * gradient)
+    weights_tol = jnp.maximum(
+        jnp.where(settling, jnp.minimum(tol, _SETTLED_MESH), tol), 0.05 * gradient
+    )
     wanted = demand(errors, path.mesh, stage.scheme, depth, weights_tol, 0.3 * tol)
+    # In the end the mesh must resolve J, however rough the gradient is. Kinks lower the order.
+    excess = jnp.nan_to_num(jnp.abs(stage.objective / objective - 1) / _MESH_ERROR)
+    needed = demand(errors, path.mesh, stage.scheme, depth, weights_tol, jnp.sum(errors.states))
+    growth = jnp.clip(excess ** (1 / 3), 1, _MOST_GROWTH)
+    needed *= growth * path.mesh.count.astype(depth.dtype) / jnp.sum(needed)
+    wanted = jnp.where(settling & (jnp.sum(needed) > jnp.sum(wanted)), needed, wanted)
     remeshed = path.onto(path.mesh.equidistribute(wanted, path.mesh.capacity), path.degree)
     # A new mesh moves the minimum, so one that is nearly right is kept.
-    return select(arrived & (jnp.max(wanted) < 1.25), path, remeshed)
+    nearly_right = jnp.where(settling, excess < 1, arrived) & (jnp.max(wanted) < 1.25)
+    return select(nearly_right, path, remeshed)
 
 
-def _settled(search: Search, candidate: Candidate) -> tuple[Array, Array, Progress]:
+def _settled(search: Search, candidate: Candidate, sharp: Array) -> tuple[Array, Array, Progress]:
     """Whether to settle further, polish, or certify what there is, and why."""
     stage = search.coarse
     if search.plan.draft:
@@ -141,7 +178,7 @@ def _settled(search: Search, candidate: Candidate) -> tuple[Array, Array, Progre
     elif search.plan.sharpens:
         worthwhile = _RELU_RESOLUTION * jnp.clip(search.work / 20, 0.05, 1)
         progress = search.progress.after(candidate.score, search.progress.gradient, worthwhile)
-        over = progress.idle >= 3
+        over = (progress.idle >= 3) | (sharp & stage.converged)
         reason = choose((over, Reason.KINK), otherwise=Reason.BUDGET)
     else:
         progress = search.progress.after(candidate.score, stage.gradient, search.resolution)
@@ -150,11 +187,19 @@ def _settled(search: Search, candidate: Candidate) -> tuple[Array, Array, Progre
         if isinstance(search.problem.activation, ReLU):
             stalled = Reason.KINK
         reason = choose((over & ~search.exhausted, stalled), otherwise=Reason.BUDGET)
+
+    # A path that its mesh does not resolve is not done with, unless the polish takes it over.
+    unresolved = search.best.misjudged & (search.overtime_left > 0)
+    unresolved &= not (search.plan.draft or search.plan.coarse.steps)
+    ending, full = over | search.exhausted, stage.mesh.count == stage.mesh.capacity
+    polishing = (over & ~search.exhausted) | (ending & unresolved & full)
     phase = choose(
-        (search.exhausted, Phase.CERTIFY),
-        (over, Phase.PROMOTE if search.plan.fine else Phase.CERTIFY),
+        (polishing & bool(search.plan.fine), Phase.PROMOTE),
+        (ending & (~unresolved | full), Phase.CERTIFY),
         otherwise=Phase.SETTLE,
     )
+    if not search.plan.fine:
+        reason = choose((ending & unresolved & full, Reason.MESH_FULL), otherwise=reason)
     return phase, reason, progress
 
 
@@ -175,4 +220,5 @@ def _restarted(search: Search) -> _Next:
             fresh=agenda.fresh + fresh, pruned=agenda.pruned | prune, zeroed=agenda.zeroed | zero
         ),
         progress=search.progress,
+        sharp=jnp.bool(False),
     )

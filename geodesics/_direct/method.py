@@ -14,7 +14,7 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray
 from bvpax.control import replace, select
 from bvpax.kernels import kernel
 from geodesics._activations import ReLU
-from geodesics._certificate import Verified
+from geodesics._certificate import Trajectory, Verified
 from geodesics._collapse import live_directions
 from geodesics._direct import attempts, explore, polish
 from geodesics._direct.attempts import Move
@@ -93,7 +93,7 @@ class Minimiser(Method[Search]):
     def finish(self, search: Search) -> Geodesic:
         verified = search.verified or _unverified(search)
         trajectory = verified.trajectory  # a kernel would copy it
-        ends = verified._replace(trajectory=trajectory._replace(states=None, momenta=None))
+        ends = verified._replace(trajectory=Trajectory(None, None, trajectory.final))  # pyright: ignore
         geodesic = _finish(replace(search, verified=ends))
         return replace(geodesic, trajectory=trajectory._replace(final=geodesic.trajectory.final))
 
@@ -129,7 +129,9 @@ class Minimiser(Method[Search]):
 
     def evaluation_work(self, search: Search) -> float:
         stage, level = _running(search)
-        return level.work(search.problem, float(stage.mesh.count))
+        return level.work(
+            search.problem, float(stage.mesh.count), int(search.phase) == Phase.SETTLE
+        )
 
     def status(self, search: Search) -> tuple[str, float]:
         stage, phase = _running(search)[0], Phase(int(search.phase))
@@ -186,19 +188,33 @@ class Direct(Minimiser):
         return Plan.choose(problem, self.intervals, warm)
 
     def cramped(self, search: Search) -> bool:
-        full = search.reason == Reason.MESH_FULL and not search.exhausted
-        return bool(full) and self.intervals is None and search.plan.last.capacity < _MOST_INTERVALS
+        if search.reason != Reason.MESH_FULL or self.intervals is not None:
+            return False
+        # Only the certificate tells whether a polish needs more room. Settling knows beforehand.
+        waiting = search.phase == (Phase.DONE if search.plan.fine else Phase.CERTIFY)
+        affordable = ~search.exhausted | (search.plan.fine is None)
+        return bool(waiting & affordable) and search.plan.last.capacity < _MOST_INTERVALS
 
     def enlarged(self, search: Search) -> Search:
-        """With twice the room for the polish."""
-        fine = dataclasses.replace(search.plan.last, capacity=2 * search.plan.last.capacity)
-        search = dataclasses.replace(
-            search,
-            plan=dataclasses.replace(search.plan, fine=fine),
-            phase=jnp.int32(Phase.PROMOTE),
-            best=search.best._replace(path=fine.fit(search.best.path)),
-        )
-        return _with_fine_stage(search)
+        """With twice the room on the last level, which goes on from the best path."""
+        level = dataclasses.replace(search.plan.last, capacity=2 * search.plan.last.capacity)
+        plan = dataclasses.replace(search.plan, **{"fine" if search.plan.fine else "coarse": level})
+        best = search.best._replace(path=level.fit(search.best.path))
+        search = dataclasses.replace(search, plan=plan, best=best)
+        return _from_best(search, polishing=plan.fine is not None)
+
+    def continued(self, search: Search, earlier: Geodesic) -> Search:
+        """On the mesh, with the kink and on the level that it ended with."""
+        path = Path.from_weights(earlier.weights, search.problem.depth)
+        polished = search.plan.fine is not None and path.degree > search.plan.coarse.scheme.degree
+        count = int(path.mesh.count)
+        fixed = self.intervals is not None or (search.plan.fine and not polished)
+        room = search.plan.coarse.capacity if fixed else _MOST_INTERVALS
+        if earlier.finite or self.restarts or count > room:
+            return search
+        while search.plan.last.capacity < count:
+            search = self.enlarged(search)
+        return _continued(search, earlier, polished)
 
 
 def _running(search: Search) -> tuple[Stage, Level]:
@@ -211,6 +227,34 @@ def _with_fine_stage(search: Search) -> Search:
     """With arrays of the right shapes where the polish will write."""
     fine = polish.begin(search, search.best.path, search.goal) if search.plan.fine else None
     return replace(search, fine=fine)
+
+
+@kernel
+def _from_best(search: Search, polishing: bool) -> Search:
+    if polishing:
+        return _with_fine_stage(replace(search, phase=jnp.int32(Phase.PROMOTE)))
+    search = replace(search, phase=jnp.int32(Phase.SETTLE), progress=Progress.none(search.tol))
+    setting = attempts.final_setting(search.problem)
+    if search.plan.sharpens:
+        setting = setting._replace(smoothing=search.best.smoothing)
+    path = search.plan.coarse.fit(search.best.path)
+    return replace(search, coarse=explore.begin(search, setting, path))
+
+
+@kernel
+def _continued(search: Search, earlier: Geodesic, polished: bool) -> Search:
+    problem, certificate = search.problem, earlier.certificate
+    best = Candidate(
+        path=search.plan.last.fit(Path.from_weights(earlier.weights, problem.depth)),
+        score=earlier.objective,
+        objective=earlier.objective * (1 - certificate.objective_error),
+        smoothing=certificate.smoothing,
+        error=certificate.stationarity,
+        rank=live_directions(problem, earlier.weights),
+        collapsed=earlier.collapsed,
+        wasteful=jnp.bool(False),
+    )
+    return _from_best(replace(search, best=best), polished)
 
 
 def _unverified(search: Search) -> Verified:

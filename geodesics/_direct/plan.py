@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax.numpy as jnp
 from jaxtyping import Array
@@ -12,6 +12,7 @@ from geodesics._activations import ReLU
 from geodesics._chunks import chunk_size, per_device, survey_size
 from geodesics._direct.discrete import Path
 from geodesics._direct.schemes import Euler, Gauss, RungeKutta4, Scheme
+from geodesics._direct.sketch import sketch_rows
 from geodesics._problem import Problem
 from geodesics._steps import Steps
 
@@ -19,6 +20,7 @@ _Count = TypeVar("_Count", float, Array)
 
 _USUAL_CAPACITY = 64
 _LARGE_WORK = 4e-3
+_SKETCH_ROWS, _FEWEST_SKETCHED, _WIDEST_SKETCHED = 512, 64, 24
 _WIDEST_POLISHED = 128  # beyond it a polish would need gigabytes, and hours to converge
 
 
@@ -31,6 +33,7 @@ class Level:
     matrix_size: int
     steps: Steps | None = None  # of a finite network. Otherwise the mesh follows its own error.
     bold: bool = False  # whether to precondition for a quick fall, and not for convergence
+    rows: int = 0  # of the sketch that preconditions its settling, if there is one
 
     @classmethod
     def of_layers(cls, problem: Problem, steps: Steps) -> "Level":
@@ -52,7 +55,7 @@ class Level:
     def fit(self, path: Path) -> Path:
         return path.resized(self.capacity, self.scheme.degree)
 
-    def work(self, problem: Problem, intervals: _Count) -> _Count:
+    def work(self, problem: Problem, intervals: _Count, settling: Any = False) -> _Count:
         """The cost of one iteration, in nominal seconds.
 
         Budgets count this and not the clock, so that a solve gives the same result every time.
@@ -62,7 +65,10 @@ class Level:
         entries = problem.samples * problem.width
         velocity = 4e-6 + 3.7e-11 * words * entries * (48 + problem.width)
         memory = 5e-10 * words * self.pairs * self.size
-        return intervals * (self.scheme.evaluations * velocity) + memory
+        # A sketch is applied in every iteration, and its Gram matrix is formed in every fiftieth.
+        sketch = 2e-6 + 7e-9 * words * self.capacity * (problem.width + 2)
+        sketch = self.rows * (sketch + 4e-10 * words * intervals * self.matrix_size)
+        return intervals * (self.scheme.evaluations * velocity) + memory + settling * sketch
 
     def typical_work(self, problem: Problem) -> float:
         return self.work(problem, self.capacity / (1 if self.steps else 2))
@@ -76,7 +82,8 @@ class Level:
         samples = max(chunk_size(problem), per_device(problem, survey_size(problem)))
         saved = self.scheme.degree + 1 if isinstance(self.scheme, Gauss) else 0
         nodes = self.capacity * samples * problem.width
-        return (6 * self.pairs + 20) * self.size + (8 + 2 * saved) * nodes
+        sketch = 12 * self.capacity * self.rows * (problem.width + problem.columns)
+        return (6 * self.pairs + 20) * self.size + sketch + (8 + 2 * saved) * nodes
 
 
 @dataclasses.dataclass(frozen=True)
@@ -98,7 +105,9 @@ class Plan:
                 # Spare capacity costs little in a narrow network, and saves compiling again.
                 intervals = max(needed, _USUAL_CAPACITY if problem.width <= 16 else 32)
         matrix_size = problem.width * problem.columns
-        coarse = Level(RungeKutta4(), intervals, matrix_size)
+        sketched = problem.samples >= _FEWEST_SKETCHED and problem.width <= _WIDEST_SKETCHED
+        rows = sketched * sketch_rows(problem, _SKETCH_ROWS)
+        coarse = Level(RungeKutta4(), intervals, matrix_size, rows=rows)
         if isinstance(problem.activation, ReLU) or problem.width > _WIDEST_POLISHED:
             return cls(coarse, None, warm)
         degree = 5 if problem.dtype == jnp.float64 else 3
@@ -113,5 +122,9 @@ class Plan:
         levels = {self.coarse, self.last}
         searching = sum(level.floats(problem) for level in levels)
         # The result holds A and B on every interval, and a few more such arrays pass by.
-        result = (2 * self.last.capacity + 8) * per_device(problem, problem.samples) * problem.width
+        # Fitting B makes two more of it, and with ReLU there is a rounded A as well.
+        arrays = 4 + isinstance(problem.activation, ReLU)
+        result = (
+            (arrays * self.last.capacity + 8) * per_device(problem, problem.samples) * problem.width
+        )
         return problem.dtype.itemsize * (searching + result)

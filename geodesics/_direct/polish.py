@@ -4,7 +4,6 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from bvpax.control import replace, select, when
-from geodesics._certificate import verify
 from geodesics._direct.attempts import final_setting
 from geodesics._direct.discrete import Path
 from geodesics._direct.refinement import demand
@@ -12,6 +11,7 @@ from geodesics._direct.stage import Stage
 from geodesics._direct.state import Phase, Progress, Search, choose
 from geodesics._layer_certificate import verify_layers
 from geodesics._outcome import Reason
+from geodesics._path_certificate import verify
 
 _STAGE_EVALUATIONS = 600
 _FIRST_TARGET = 3e-4  # enough to see what mesh the path needs
@@ -22,7 +22,7 @@ def begin(search: Search, path: Path, target: Array) -> Stage:
     level = search.plan.last
     left = search.budget - search.work
     limit = search.affordable(level, path.mesh.count, left, _STAGE_EVALUATIONS)
-    return Stage.begin(level, final_setting(search.problem), path, limit, target)
+    return Stage.begin(search.problem, level, final_setting(search.problem), path, limit, target)
 
 
 def polish(search: Search, evaluations: Array) -> Search:

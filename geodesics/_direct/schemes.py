@@ -2,6 +2,7 @@
 
 import abc
 from collections.abc import Callable
+from typing import ClassVar
 
 import equinox as eqx
 import jax
@@ -62,18 +63,33 @@ class Euler(Scheme):
 class RungeKutta4(Scheme):
     """The classical explicit method, with weights that are linear on each interval."""
 
+    POINTS: ClassVar = 0.0, 0.5, 0.5, 1.0  # of the stages
+
     def __init__(self) -> None:
         super().__init__(degree=1, order=4, longest_step=1.0, evaluations=4)
 
     def forward(
         self, A: State, U: Coefficients, h: Array, activation: Activation
     ) -> tuple[State, State]:
-        left, middle, right = evaluate_polynomial(U, np.array([0, 0.5, 1]))
-        k1 = velocity(A, left, 1, activation)
-        k2 = velocity(A + h / 2 * k1, middle, 1, activation)
-        k3 = velocity(A + h / 2 * k2, middle, 1, activation)
-        k4 = velocity(A + h * k3, right, 1, activation)
-        return A + h / 6 * (k1 + 2 * k2 + 2 * k3 + k4), A
+        return self.staged(A, U, h, activation)[0], A
+
+    def staged(
+        self,
+        A: State,
+        U: Coefficients,
+        h: Array,
+        activation: Activation,
+        pushes: Stages | None = None,
+    ) -> tuple[State, Stages]:
+        """The step and its four stages, with any `pushes` added to their velocities."""
+        left, middle, right = evaluate_polynomial(U, np.unique(self.POINTS))
+        stages, slopes = [], []
+        for k, (s, W) in enumerate(zip(self.POINTS, (left, middle, middle, right), strict=True)):
+            stages.append(A + s * h * slopes[-1] if slopes else A)
+            slope = velocity(stages[-1], W, 1, activation)
+            slopes.append(slope if pushes is None else slope + pushes[k])
+        k1, k2, k3, k4 = slopes
+        return A + h / 6 * (k1 + 2 * k2 + 2 * k3 + k4), jnp.stack(stages)
 
     def backward(
         self, B: State, saved: State, U: Coefficients, h: Array, activation: Activation

@@ -11,13 +11,15 @@ from bvpax import Mesh
 from bvpax.control import replace, select, when
 from geodesics._activations import smoothed
 from geodesics._chunks import survey
-from geodesics._direct.discrete import Passes, Path, evaluate
+from geodesics._direct.discrete import Passes, Path, Variables, evaluate
 from geodesics._direct.plan import Level
 from geodesics._direct.preconditioner import Preconditioner, kronecker_preconditioner
 from geodesics._direct.refinement import MeshErrors, estimate_errors
 from geodesics._direct.schemes import Euler, Scheme
-from geodesics._lbfgs import Descent, minimise
+from geodesics._direct.sketch import no_sketch, path_sketch
+from geodesics._lbfgs import Descent, Metric, minimise
 from geodesics._problem import Problem
+from solvekit import Sketch
 
 # Evaluations between preconditioners. A bold stage begins with fewer, as its path changes fast.
 _REFRESH_EVERY, _FIRST_BOLD_REFRESH = 50, 12
@@ -47,6 +49,22 @@ class Inspection(NamedTuple):
     errors: MeshErrors
 
 
+class _Either(NamedTuple):
+    """The second metric if `switched`, and otherwise the first. Only that one is computed."""
+
+    first: Metric
+    second: Metric
+    switched: Bool[Array, ""]
+
+    def __call__(self, gradient: Variables) -> Variables:
+        return when(self.switched, self.second, when(~self.switched, self.first, gradient))
+
+    def squared_norm(self, gradient: Variables) -> Float[Array, ""]:
+        norm = jnp.zeros((), gradient.dtype)
+        norm = when(~self.switched, lambda _: self.first.squared_norm(gradient), norm)
+        return when(self.switched, lambda _: self.second.squared_norm(gradient), norm)
+
+
 class Stage(eqx.Module):
     scheme: Scheme
     setting: Setting
@@ -56,11 +74,14 @@ class Stage(eqx.Module):
     refresh_at: Int[Array, ""]
     limit: Int[Array, ""]  # on evaluations
     target: Float[Array, ""]  # for `gradient`
+    sketch: Sketch | None  # which takes the preconditioner's place while the search settles
     bold: bool = eqx.field(static=True)
+    rows: int = eqx.field(static=True)
 
     @classmethod
     def begin(
         cls,
+        problem: Problem,
         level: Level,
         setting: Setting,
         path: Path,
@@ -79,7 +100,9 @@ class Stage(eqx.Module):
             zero,
             limit,
             target,
+            no_sketch(setting.apply(problem), path, level.rows) if level.rows else None,
             level.bold,
+            level.rows,
         )
 
     @property
@@ -127,28 +150,34 @@ class Stage(eqx.Module):
         calmer = jnp.linalg.norm(new.gradient) < jnp.linalg.norm(old.gradient)
         return replace(self, descent=self.descent._replace(point=select(calmer, new, old)))
 
-    def run(self, problem: Problem, evaluations: Array, key: PRNGKeyArray) -> "Stage":
+    def run(
+        self, problem: Problem, evaluations: Array, key: PRNGKeyArray, settling: ArrayLike = False
+    ) -> "Stage":
         """Descend for about so many evaluations. Where it is paused does not change the result."""
+        spent, posed = self.descent.evaluations, self.setting.apply(problem)
+        key, due = jax.random.fold_in(key, spent), spent >= self.refresh_at
+        sketching = jnp.asarray(settling) & (self.sketch is not None)
 
-        def refresh(_: tuple) -> tuple[Preconditioner, Array]:
-            spent = self.descent.evaluations
-            passes = self.passes(problem)
-            preconditioner = kronecker_preconditioner(
-                passes, jax.random.fold_in(key, spent), self.bold
-            )
-            soonest = _FIRST_BOLD_REFRESH if self.bold else _REFRESH_EVERY
-            return preconditioner, spent + jnp.clip(spent, soonest, _REFRESH_EVERY)
+        def factored(_: Preconditioner) -> Preconditioner:
+            return kronecker_preconditioner(self.passes(problem), key, self.bold)
 
-        preconditioner, refresh_at = when(
-            self.descent.evaluations >= self.refresh_at,
-            refresh,
-            (self.preconditioner, self.refresh_at),
+        def sketched(_: Sketch) -> Sketch:
+            return path_sketch(posed, self.path, self.rows, key)
+
+        metric = preconditioner = when(due & ~sketching, factored, self.preconditioner)
+        if (sketch := self.sketch) is not None:
+            sketch = when(due & sketching, sketched, sketch)
+            metric = _Either(preconditioner, sketch, sketching)
+        soonest = _FIRST_BOLD_REFRESH if self.bold else _REFRESH_EVERY
+        refresh_at = jnp.where(
+            due, spent + jnp.clip(spent, soonest, _REFRESH_EVERY), self.refresh_at
         )
-        pause_at = jnp.minimum(refresh_at, self.descent.evaluations + evaluations)
+        pause_at = jnp.minimum(refresh_at, spent + evaluations)
         descent = minimise(
-            lambda x: evaluate(self.setting.apply(problem), self.scheme, Path(self.mesh, x)),
-            preconditioner,
+            lambda x: evaluate(posed, self.scheme, Path(self.mesh, x)),
+            metric,
             self.descent,
             lambda now: replace(self, descent=now).finished | (now.evaluations >= pause_at),
         )
-        return replace(self, descent=descent, preconditioner=preconditioner, refresh_at=refresh_at)
+        stage = replace(self, descent=descent, preconditioner=preconditioner, refresh_at=refresh_at)
+        return replace(stage, sketch=sketch)

@@ -19,6 +19,8 @@ from geodesics._history import History
 from geodesics._outcome import Reason
 from geodesics._problem import Problem
 
+OBJECTIVE_ERROR = 6e-4  # as the halved mesh sees it, which leaves the true one below 1e-3
+_OVERTIME = 1.3  # times the budget, which only a path that its mesh does not resolve may use
 _REVIEW_EVALUATIONS = 6  # what judging and remeshing a stage costs
 
 
@@ -48,6 +50,11 @@ class Candidate(NamedTuple):
     rank: Int[Array, ""]
     collapsed: Bool[Array, ""]
     wasteful: Bool[Array, ""]  # whether a direction seems to cost more than it gains
+
+    @property
+    def misjudged(self) -> Bool[Array, ""]:
+        """Whether the optimiser's J is too far from the network's own."""
+        return jnp.abs(self.score - self.objective) > OBJECTIVE_ERROR * self.score
 
     def succeeds(self, earlier: "Candidate") -> Bool[Array, ""]:
         """Whether it replaces the path it descends from. Being more stationary, it wins ties."""
@@ -125,9 +132,13 @@ class Search(eqx.Module):
     history: History
 
     @property
+    def settling(self) -> Bool[Array, ""]:
+        return self.phase == Phase.SETTLE
+
+    @property
     def arrived(self) -> Bool[Array, ""]:
         """Whether the coarse stage is at the problem's own setting."""
-        return (self.phase == Phase.SETTLE) | (self.attempt.stage >= self.attempt.last)
+        return self.settling | (self.attempt.stage >= self.attempt.last)
 
     @property
     def spent(self) -> Int[Array, ""]:
@@ -138,6 +149,10 @@ class Search(eqx.Module):
     @property
     def exhausted(self) -> Bool[Array, ""]:
         return self.work >= self.budget
+
+    @property
+    def overtime_left(self) -> Float[Array, ""]:
+        return _OVERTIME * self.budget - self.work
 
     @property
     def resolution(self) -> float:
@@ -154,9 +169,12 @@ class Search(eqx.Module):
     def stage_key(self) -> PRNGKeyArray:
         return jax.random.fold_in(self.key, self.evaluations)
 
+    def evaluation_work(self, level: Level, intervals: Array) -> Float[Array, ""]:
+        return level.work(self.problem, intervals.astype(self.work.dtype), self.settling)
+
     def affordable(self, level: Level, intervals: Array, work: Array, most: ArrayLike) -> Array:
         """The evaluations that `work` pays for; never so few that a stage is useless."""
-        return jnp.clip(work / level.work(self.problem, intervals.astype(work.dtype)), 20, most)
+        return jnp.clip(work / self.evaluation_work(level, intervals), 20, most)
 
     def judged(self, stage: Stage, seen: Inspection) -> Candidate:
         """The stage's path as the network on a halved mesh sees it, so that cheating shows."""
@@ -192,7 +210,6 @@ class Search(eqx.Module):
         return replace(
             self,
             evaluations=evaluations,
-            work=self.work
-            + spent * level.work(self.problem, stage.mesh.count.astype(self.work.dtype)),
+            work=self.work + spent * self.evaluation_work(level, stage.mesh.count),
             history=self.history.appended(row),
         )

@@ -9,7 +9,6 @@ from matplotlib.axes import Axes
 from geodesics._figures import style
 from geodesics._figures.style import Source
 
-_STEADY = 0.01  # the stationarity up to which H from B is a line and not noise
 _MOST_MARKS = 32  # layers that can each have a dot
 
 
@@ -76,7 +75,7 @@ def plot_spectra(
 def plot_energies(source: Source, ax: Axes | None = None) -> Axes:
     """The potential and kinetic energy and the Hamiltonian, scaled by 2/D to count dimensions.
 
-    H from A and B is drawn only for a nearly stationary path. The ends usually leave the frame.
+    H from A and B is drawn, with its range, only if it is resolved. The ends usually leave the frame.
     """
     along, ax = style.diagnosed(source).sortby("p"), style.prepared(ax)
     scale = 2 / along.depth
@@ -84,13 +83,16 @@ def plot_energies(source: Source, ax: Axes | None = None) -> Axes:
     _draw(ax, along, identity, color=style.BLUE, label="cost of identity")
     _draw(ax, along, scale * along.kinetic_energy, color=style.ORANGE, label="kinetic energy")
     _draw(ax, along, stable, color=style.GREEN, label="$-2H_\\gamma/D$")
-    if along.stationarity <= _STEADY:
+    low, high = along.rank_range.values
+    if np.isfinite(low):
         rank = -scale * along.hamiltonian
         _draw(ax, along, rank, color="black", linewidth=1, linestyle=":", label="$-2H/D$")
+    if low < high:
+        ax.axhspan(low, high, color="black", alpha=0.15, linewidth=0, label="range of $-2H/D$")
     _frame(ax, along)
     style.reference_line(ax, 0)
     typical = float(stable.sel(p=along.narrowest, method="nearest"))
     top = 3 * max(float(identity.min()), float(scale * along.kinetic_energy.min()), 1)
-    ax.set(ylabel="dimensions", ylim=(min(-0.1 * top, 1.5 * typical), top))
+    ax.set(ylabel="dimensions", ylim=(np.nanmin([-0.1 * top, 1.5 * typical, 1.1 * low]), top))
     style.legend_above(ax, 3)
     return ax

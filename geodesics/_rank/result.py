@@ -24,7 +24,7 @@ DESCRIPTIONS = {
 _COLUMNS = {
     "depth": ("D", "g"),
     "directions": ("directions", "d"),
-    "hamiltonian_rank": ("−2H/D", ".2f"),
+    "hamiltonian_rank": ("−2H_γ/D", ".2f"),
     "min_cost_of_identity": ("min COI", ".2f"),
     "spectral_rank": ("gap after", "d"),
     "spectral_gap": ("gap ×", ".1f"),

@@ -22,6 +22,7 @@ from geodesics._direct.plan import Level, Plan
 from geodesics._geodesic import network_of
 from geodesics._layers import Layers
 from geodesics._method import Method, State
+from geodesics._momenta import with_fitted_momenta
 from geodesics._problem import Problem
 from geodesics._solve import chain
 from geodesics._sweep.grid import Point
@@ -119,7 +120,7 @@ _measured = kernel(measured)
 
 
 def _finished(study: Study, search: Method[State], state: State) -> Measures:
-    return _measured(search.finish(state), study.held_out)
+    return _measured(with_fitted_momenta(search.finish(state)), study.held_out)
 
 
 def _for_each(
@@ -143,6 +144,7 @@ class _Runner(NamedTuple):
     call: Callable[[Callable, Any], Any]  # applies one of the functions above to each member
     devices: int
     look: Callable[[], None]
+    roomy: Callable[[Any], Any] = lambda state: state  # with larger shapes, if it needs them
 
     def searched(self, members: Member) -> Any:
         state = self.call(_begun, members._replace(start=None))
@@ -158,6 +160,7 @@ class _Runner(NamedTuple):
             rows, before = phases.reshape(self.devices, -1), time.monotonic()
             behind = (rows == rows.min(axis=1, keepdims=True)).reshape(phases.shape)
             state = self.call(_advanced, (state, np.int32(math.ceil(evaluations)) * behind))
+            state = self.roomy(state)
             phases = self._phases(state)
             growth = np.clip(_ROUND_SECONDS / (time.monotonic() - before), 0.5, 4)
             evaluations = min(evaluations * growth, _LONGEST_ROUND)
@@ -184,9 +187,7 @@ def solved(study: Study, batch: Batch, look: Callable[[], None]) -> list[Record]
     else:
         found = _together(study, first, members, look)
     seconds = (time.monotonic() - began) / len(set(batch.points))
-    return [
-        each.record(point.depth, seconds) for each, point in zip(found, batch.points, strict=True)
-    ]
+    return [each.record(seconds) for each in found]
 
 
 def _alone(study: Study, search: Method, member: Member, look: Callable[[], None]) -> Measures:
@@ -195,10 +196,10 @@ def _alone(study: Study, search: Method, member: Member, look: Callable[[], None
     def call(function: Callable, given: Any) -> Any:
         return function(study, search, given)
 
-    runner = _Runner(call, 1, look)
-    state = runner.searched(jax.tree.map(jnp.asarray, member))
-    while search.cramped(state):
-        state = runner.ended(search.enlarged(state))
+    def roomy(state: Any) -> Any:
+        return search.enlarged(state) if search.cramped(state) else state
+
+    state = _Runner(call, 1, look, roomy).searched(jax.tree.map(jnp.asarray, member))
     return jax.device_get(call(_finished, state))
 
 

@@ -11,15 +11,16 @@ from geodesics import _netcdf as netcdf
 from geodesics._collapse import gain_of_direction
 from geodesics._files import check_format
 from geodesics._layers import Layers
-from geodesics._storage import SWEEP_FORMAT, VARIABLES
+from geodesics._storage import SWEEP_FORMAT, VARIABLES, upgraded
 from geodesics._sweep.grid import AXES, Job, Point
+from geodesics._sweep.measures import vouched
 from geodesics._sweep.paths import CERTIFIED, WEIGHTS, stacked
 from geodesics._weights import WeightPath
 
 if TYPE_CHECKING:
     from geodesics._sweep.schedule import Schedule
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _WHAT = "a saved sweep"
 _COLUMNS: netcdf.Variables = {name: VARIABLES[name] for name in CERTIFIED} | {
@@ -107,8 +108,13 @@ def save_sweep(dataset: xr.Dataset, path: str | PathLike[str]) -> None:
 
 def sweep_in(dataset: xr.Dataset, path: str | PathLike[str]) -> xr.Dataset:
     check_format(dataset.attrs, path, SWEEP_FORMAT, FORMAT_VERSION, _WHAT)
+    dataset = upgraded(dataset, path)
     netcdf.require(dataset, [*_COLUMNS, *AXES], path)
-    return dataset
+    if dataset.attrs["format_version"] < 2:
+        depth = dataset.depth.broadcast_like(dataset.objective).values
+        for name, values in vouched(dataset, depth, "layers" in dataset.attrs).items():
+            dataset[name] = dataset[name].dims, values, {"long_name": _COLUMNS[name][1]}
+    return dataset.assign_attrs(format_version=FORMAT_VERSION)
 
 
 def load_sweep(path: str | PathLike[str]) -> xr.Dataset:

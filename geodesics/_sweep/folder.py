@@ -17,12 +17,12 @@ from geodesics._files import (
     write_atomically,
 )
 from geodesics._settings import Settings, require_same
-from geodesics._storage import fields_of
+from geodesics._storage import fields_of, unfitted
 from geodesics._sweep.grid import Job
-from geodesics._sweep.measures import Record
+from geodesics._sweep.measures import Record, vouched
 from geodesics._weights import WeightPath
 
-FORMAT, FORMAT_VERSION = "representation-geodesic-sweep-folder", 1
+FORMAT, FORMAT_VERSION = "representation-geodesic-sweep-folder", 2
 
 
 class Folder:
@@ -37,6 +37,9 @@ class Folder:
 
     def _read(self, job: Job) -> Record:
         values, arrays = read_arrays(self._file(job), "a point of a sweep")
+        if "objective" in values and "shift" not in values:  # of format version 1
+            values |= unfitted(values)
+            values |= vouched(values, job.point.depth, values["finite"])
         return Record(values, WeightPath(**arrays) if arrays else None)  # pyright: ignore
 
     def has(self, job: Job) -> bool:
@@ -70,7 +73,9 @@ class Folder:
                 raise ValueError(f"{manifest} is not {what}, or is damaged: {error}") from None
             check_format(header, manifest, FORMAT, FORMAT_VERSION, what)
             if begun:
-                return require_same(settings, header["settings"], self.path)
+                require_same(settings, header["settings"], self.path)
+            if begun and header.get("format_version") == FORMAT_VERSION:
+                return
         header = header_of(FORMAT, FORMAT_VERSION) | {"settings": settings}
         write_atomically(manifest, json.dumps(header).encode(), self.partial)
 

@@ -1,12 +1,15 @@
 """What a sweep keeps of each geodesic."""
 
-from typing import NamedTuple
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from geodesics._certificate import Certificate, accuracy_for
+from geodesics._certificate import Certificate
 from geodesics._chunks import averaged
 from geodesics._collapse import live_directions
 from geodesics._dynamics import through_layers
@@ -14,9 +17,9 @@ from geodesics._energies import stable_cost_of_identity
 from geodesics._geodesic import Geodesic
 from geodesics._integrate import State, through_intervals
 from geodesics._outcome import Reason
+from geodesics._path_certificate import accuracy_for
 from geodesics._problem import Problem
 from geodesics._storage import fields_of
-from geodesics._summary import rank_range
 from geodesics._weights import WeightPath
 
 Rows = tuple[Array, Array]  # inputs and targets
@@ -54,13 +57,26 @@ class Record(NamedTuple):
         return self.objective < other.objective and self.certified >= other.certified
 
 
+def vouched(values: Mapping[Any, Any], depth: Any, finite: bool) -> dict[str, np.ndarray]:
+    """H and the range of −2H/D as today's certificate gives them, from a sweep's stored values."""
+    names = [field.name for field in dataclasses.fields(Certificate) if field.name != "finite"]
+    certificate = Certificate(**{name: np.asarray(values[name]) for name in names}, finite=finite)  # pyright: ignore
+    H = np.asarray(values["unchecked_hamiltonian"])
+    with jax.enable_x64():  # a sweep opens in any precision, and keeps its own
+        found = {
+            "hamiltonian": certificate.vouched(H),
+            "rank_range": certificate.rank_range(H, depth),
+        }
+    return {name: np.asarray(value, H.dtype) for name, value in found.items()}
+
+
 class Measures(NamedTuple):
     values: dict[str, Array]
     reason: Array
     certificate: Certificate
     weights: WeightPath
 
-    def record(self, depth: float, seconds: float) -> Record:
+    def record(self, seconds: float) -> Record:
         """Of one geodesic, whose arrays are on the host."""
         reason, certificate = Reason(int(self.reason)), self.certificate
         values = {"outcome": reason.outcome, "reason": reason.label, "seconds": seconds}
@@ -68,7 +84,6 @@ class Measures(NamedTuple):
             return Record(values)
         numbers = self.values | fields_of(certificate)
         values |= {name: np.asarray(value).tolist() for name, value in numbers.items()}
-        values["rank_range"] = rank_range(certificate, values["hamiltonian"], depth)
         values["certified"] = reason is Reason.CERTIFIED
         used = np.count_nonzero(self.weights.lengths)
         weights = WeightPath(self.weights.lengths[:used], self.weights.coefficients[:used])
@@ -97,13 +112,15 @@ def _test_error(geodesic: Geodesic, held_out: Rows) -> Float[Array, ""]:
 
 
 def measured(geodesic: Geodesic, held_out: Rows | None) -> Measures:
-    problem, weights, (states, _, final) = geodesic.problem, geodesic.weights, geodesic.trajectory
-    mesh = weights.mesh
+    problem, weights, trajectory = geodesic.problem, geodesic.weights, geodesic.trajectory
+    mesh, states = weights.mesh, trajectory.states
     costs = mesh.map(lambda i: stable_cost_of_identity(problem, jnp.nan_to_num(states[i])))
     values = {
         "objective": geodesic.objective,
-        "train_error": _error(problem, final),
+        "train_error": _error(problem, trajectory.final),
         "hamiltonian": geodesic.hamiltonian,
+        "unchecked_hamiltonian": geodesic.unchecked_hamiltonian,
+        "rank_range": geodesic.rank_range,
         "min_cost_of_identity": jnp.min(costs, where=mesh.active, initial=jnp.inf),
         "spectral_rank": live_directions(problem, weights),
         "collapsed": geodesic.collapsed,

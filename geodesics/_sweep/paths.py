@@ -6,31 +6,32 @@ import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
-from bvpax.kernels import kernel
 from geodesics import _netcdf as netcdf
 from geodesics._activations import Activation
-from geodesics._certificate import Certificate, trajectory_of
+from geodesics._certificate import Certificate
+from geodesics._certify import retraced
 from geodesics._geodesic import Geodesic
 from geodesics._history import History
-from geodesics._layer_certificate import layer_trajectory
+from geodesics._momenta import with_fitted_momenta
 from geodesics._outcome import Outcome, Reason
-from geodesics._storage import VARIABLES, built
+from geodesics._storage import VARIABLES, built, unfitted
 from geodesics._sweep.grid import AXES
 from geodesics._weights import WeightPath
 
 CERTIFIED = (  # the variables that a sweep has as a saved geodesic does
     "objective",
     "hamiltonian",
+    "unchecked_hamiltonian",
     "stationarity",
     "drift",
     "objective_error",
     "tol",
+    "shift",
+    "shifted_stationarity",
     "hamiltonian_range",
     "smoothing",
 )
 WEIGHTS = {name: VARIABLES[name] for name in ("lengths", "coefficients")}
-
-_trajectory, _layer_trajectory = kernel(trajectory_of), kernel(layer_trajectory)
 
 
 def stacked(paths: list[WeightPath | None], dtype: Any) -> dict[str, np.ndarray]:
@@ -72,7 +73,8 @@ def geodesic_at(
 ) -> Geodesic:
     """One point of a sweep that kept its paths, as in `geodesic_at(dataset, depth=8, seed=0)`.
 
-    It has the sweep's certificate, and no history.
+    It has the sweep's certificate, and no history. A sweep keeps no momenta, so unless the point is
+    certified they are fitted again, and H and the shift are measured again.
 
     Args:
         activation: as in `load`.
@@ -83,13 +85,8 @@ def geodesic_at(
     block = found[list(WEIGHTS)].isel(neuron=slice(width), feature=slice(problem.columns))
     block = block.dropna("interval", how="all").dropna("degree", how="all", subset=["coefficients"])
     weights, numbers = built(WeightPath, block), found[list(CERTIFIED)].astype(problem.dtype)
-    certificate = built(Certificate, numbers, finite=finite)
-    if finite:
-        trajectory = _layer_trajectory(problem, weights)
-    else:
-        error = jnp.maximum(certificate.stationarity, certificate.tol)
-        trajectory = _trajectory(problem, weights, error)
-    return built(
+    certificate = built(Certificate, numbers.assign(unfitted(numbers)), finite=finite)
+    geodesic = built(
         Geodesic,
         numbers,
         problem=problem,
@@ -98,6 +95,7 @@ def geodesic_at(
         outcome=Outcome(jnp.int32(Reason.labelled(found.reason.item()))),
         collapsed=jnp.bool(found.collapsed.item()),
         history=History.empty(problem.dtype, 0),
-        trajectory=trajectory,
+        trajectory=retraced(problem, weights, certificate),
         encoding=netcdf.encoding_in(found),
     )
+    return with_fitted_momenta(geodesic)

@@ -34,10 +34,11 @@ def point_rows(sweep: xr.Dataset) -> list[dict[str, str]]:
     tested = sweep.test_error.notnull().any()
 
     def row(point: dict) -> dict[str, str]:
-        (low, high), values = point["rank_range"], {"J": f"{point['objective']:.6g}"}
+        rank = -2 * point["hamiltonian"] / point["depth"]
+        values = {"J": f"{point['objective']:.6g}"}
         values |= {"test error": f"{point['test_error']:.4g}"} if tested else {}
         values |= {
-            "−2H/D": range_text(low, high, max(point["tol"], 1e-3)),
+            "−2H/D": range_text(rank, point["rank_range"], max(point["tol"], 1e-3)),
             "min COI": f"{point['min_cost_of_identity']:.2f}",
             "above D/2": f"{point['spectral_rank']:.0f}",
         }

@@ -59,7 +59,7 @@ def _integrate_with_scipy(problem, weights, activation, tol=1e-12):
         probabilities = softmax(A[:, :d], axis=1)
         cost, gradient = -np.sum(shares * Y * np.log(probabilities)), probabilities - Y
     B = np.pad(-shares * gradient / decay, ((0, 0), (0, w - d)))
-    norm = residual = 0
+    norm = residual = mean = 0
     H = []
     for i, (left, right) in reversed(list(enumerate(spans))):
 
@@ -73,7 +73,9 @@ def _integrate_with_scipy(problem, weights, activation, tol=1e-12):
             product = Bs[i](p).T @ features(As[i](p))
             norm += dp * np.sum(W(i, p) ** 2)
             residual += dp * np.sum((W(i, p) - D * product) ** 2)
-            H.append(D / 2 * np.sum(product**2) - D * np.sum(As[i](p) * Bs[i](p)))
+            overlap = np.sum(As[i](p) * Bs[i](p))
+            mean += dp * (np.sum(W(i, p) * (product - W(i, p) / (2 * D))) - D * overlap)
+            H.append(D / 2 * np.sum(product**2) - D * overlap)
 
     def interval(p):
         return min(np.searchsorted(nodes, p, "right") - 1, len(spans) - 1)
@@ -82,6 +84,7 @@ def _integrate_with_scipy(problem, weights, activation, tol=1e-12):
         objective=cost + decay / (2 * D) * norm,
         stationarity=np.sqrt(residual) / max(np.sqrt(norm), 1),
         hamiltonian=np.mean(H),
+        mean_hamiltonian=mean,
         drift=np.ptp(H) / max(D / 2, abs(np.mean(H))),
         A=lambda p: As[interval(p)](p),
         B=lambda p: Bs[interval(p)](p),

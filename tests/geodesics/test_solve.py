@@ -12,7 +12,7 @@ import geodesics as geo
 from bvpax.control import replace
 from bvpax.kernels import kernel
 from geodesics import _host
-from geodesics._certificate import verify
+from geodesics._path_certificate import verify
 from geodesics_bench.problems import tanh_task
 
 ONE_START = geo.Direct(restarts=0)

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
-import geodesics as geo
+from geodesics._layer_certificate import layer_trajectory
+from geodesics._models import weight_path
 from geodesics_bench.bvp_problems import PROBLEMS
 from geodesics_bench.catalogue import BENCHMARKS
 from geodesics_bench.cli import app
@@ -47,8 +48,8 @@ def test_adams_first_step_follows_the_sign_of_our_gradient(trainer):
     if trainer is adam.in_torch:
         pytest.importorskip("torch")
     problem, start = standard.task(width=30)
-    geodesic = geo.certify(problem, standard.network(start))
-    A, B = geodesic.trajectory.states, geodesic.trajectory.momenta
+    weights = weight_path(standard.network(start))
+    A, B, *_ = layer_trajectory(problem, weights, np.float32(0))
     gradient = start - B @ np.concatenate([np.maximum(A, 0), np.ones_like(A[:, :1])], 1).mT
     step, clear = trainer(problem, start, 1)(0.01) - start, np.abs(gradient) > 0.01
     np.testing.assert_allclose(step[clear], -0.01 * np.sign(gradient[clear]), rtol=0.01)
