@@ -24,6 +24,7 @@ from geodesics._method import Method, State
 from geodesics._problem import Problem
 from geodesics._settings import Settings, require_same
 from geodesics._shards import Shards, placed
+from solvekit import Sketch
 
 FORMAT, FORMAT_VERSION = "representation-geodesic-checkpoint", 2
 
@@ -35,7 +36,7 @@ _WRITING_SHARE = 0.05  # of the time, at most
 def _is_rebuilt(node: Any) -> bool:
     """The key never changes. Without the arrays of samples, any number of devices can resume."""
     is_key = isinstance(node, jax.Array) and jax.numpy.issubdtype(node.dtype, jax.dtypes.prng_key)
-    return is_key or isinstance(node, Problem | Verified)
+    return is_key or isinstance(node, Problem | Verified | Sketch)
 
 
 def _name(path: tuple) -> str:
@@ -59,6 +60,16 @@ def _filled(state: State, arrays: dict[str, np.ndarray]) -> State:
         return placed(values, leaf.sharding) if leaf.committed else jax.device_put(values)
 
     return jax.tree.map_with_path(stored, state, is_leaf=_is_rebuilt)
+
+
+def _sketch_points(wanted: dict[str, Any], stored: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Format version 1 had no sketch, so the first is made where the descent stands."""
+    sources = {
+        name: name.replace("sketching", "descent").replace("variables", "point.x")
+        for name in wanted
+        if ".sketching." in name
+    }
+    return {name: stored[source] for name, source in sources.items() if source in stored}
 
 
 class Checkpoint:
@@ -119,9 +130,7 @@ class Checkpoint:
         for _ in range(self.enlargements):
             state = method.enlarged(state)
         if header.get("format_version") == 1:
-            # It has no sketch. An empty one serves until the next is due.
-            sketch = {name: a for name, a in _arrays(state).items() if ".sketch." in name}
-            arrays |= jax.device_get(sketch)
+            arrays |= _sketch_points(_arrays(state), arrays)
         ours, theirs = ({n: a.shape for n, a in side.items()} for side in (_arrays(state), arrays))
         if ours != theirs:
             raise ValueError(f"{self.path} is damaged: its arrays do not fit its settings.")

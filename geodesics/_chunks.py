@@ -126,9 +126,9 @@ def averaged(function: Callable[[Problem], _Mean], problem: Problem) -> _Mean:
     return gathered(lambda chunk, _: (function(chunk), None), problem)[0]
 
 
-def of_chunk(B: Array, share: ArrayLike) -> Array:
-    """Momenta as a chunk has them, whose own sample weights sum to one."""
-    return B / jnp.where(share > 0, share, 1)  # pyright: ignore[reportOperatorIssue]
+def of_chunk(chunk: Problem, share: ArrayLike, B: Array) -> Array:
+    """Momenta as a chunk has them: its weights sum to one, and it leaves some samples to others."""
+    return B * (chunk.sample_weights > 0) / jnp.where(jnp.greater(share, 0), share, 1)
 
 
 def survey_size(problem: Problem) -> int:

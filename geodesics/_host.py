@@ -24,7 +24,8 @@ if TYPE_CHECKING:
     from geodesics._checkpoint import Checkpoint
 
 _ROUND_SECONDS = 0.5  # of compiled work between looks at the clock and the keyboard
-_FITTING_SHARE = 0.1  # of `max_seconds`, for fitting the momenta
+# The time for fitting the momenta: a share of `max_seconds`, and seconds after Ctrl-C.
+_FITTING_SHARE, _FITTING_SECONDS = 0.1, 2.0
 
 
 @contextlib.contextmanager
@@ -88,7 +89,8 @@ def drive(
             display.show("solving for A and B", 0.9)
             geodesic = refine(geodesic)
         display.show("fitting the momenta", 0.95)
-        work = _FITTING_SHARE * speed * (max_seconds or math.inf)
+        seconds = _FITTING_SHARE * (max_seconds or math.inf)
+        work = speed * (min(seconds, _FITTING_SECONDS) if interrupt.is_set() else seconds)
         return trimmed(with_fitted_momenta(geodesic, shards.least(work)[0] if shards else work))
 
 

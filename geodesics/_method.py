@@ -71,7 +71,7 @@ class Method(eqx.Module, Generic[State]):
         raise NotImplementedError
 
     def continued(self, state: State, earlier: Geodesic, /) -> State:
-        """A new state from `earlier`, told that this is an unfinished result of the same problem."""
+        """A new state from `earlier`, told that it is an unfinished result of the same problem."""
         return state
 
     def resumable(self, state: State, /) -> bool:

@@ -88,16 +88,16 @@ class _Round(NamedTuple):
     steps: Int[Array, ""]
     rounds: Int[Array, ""]
 
+    @classmethod
+    def first(cls, last: State, residual: Change) -> "_Round":
+        one, zero = jnp.ones((), last.dtype), jnp.int32(0)
+        inf, momenta = jnp.inf * one, jnp.zeros((len(residual), *last.shape), last.dtype)
+        none = Fit(momenta, inf, Imbalance(residual[:, 0], inf, inf, inf, jnp.stack([inf, inf])))
+        return cls(last, jnp.zeros_like(residual), residual, one, none, jnp.bool(True), zero, zero)
 
-def _is_large(problem: Problem, weights: WeightPath, _: Array, finite: bool, *__: Array) -> bool:
-    return _level(problem, weights, finite).is_large(problem)
 
-
-def _level(problem: Problem, weights: WeightPath, finite: bool) -> Level:
-    return Level(Euler() if finite else RungeKutta4(), len(weights.lengths), 1)
-
-
-def _fit_momenta(
+@kernel
+def _fit(
     problem: Problem,
     weights: WeightPath,
     smoothing: Array,
@@ -112,7 +112,7 @@ def _fit_momenta(
     sketch, roots = matrix.sketch(jax.random.key(0)), per_interval(jnp.sqrt(path.mesh.lengths))
     # A step makes two passes forward and two back, on twice the intervals if they are continuous.
     intervals = path.mesh.count.astype(problem.dtype) * (1.5 if finite else 2.5)
-    step_work = _level(problem, weights, finite).work(problem, intervals)
+    step_work = Level(Euler() if finite else RungeKutta4(), 1, 1).work(problem, intervals)
     most_steps = jnp.clip(_WORK / step_work, _FEWEST_STEPS, _MOST_STEPS)
     most_steps = jnp.minimum(most_steps, jnp.maximum(work / step_work, _HURRIED_STEPS))
 
@@ -126,7 +126,7 @@ def _fit_momenta(
         found = conjugate_gradients(matrix, -(old.residual + old.change), sketch, done)
         change, last = old.change + found.x, old.last + matrix.momentum_change(found.x)
         expected = jnp.linalg.norm(change + found.residual) / size
-        fit = measured(problem, weights, smoothing, finite, last, expected / old.care)
+        fit = _measured(problem, weights, smoothing, finite, last, expected / old.care)
         means, stationarity, uncertainty, *_ = fit.imbalance
         residual, rounds = roots * means[:, None], old.rounds + 1
         steps = old.steps + found.steps + (2 if finite else _MEASURING_STEPS)
@@ -144,30 +144,12 @@ def _fit_momenta(
             rounds=rounds,
         )
 
-    last, zero, inf = momenta[path.mesh.count - 1], jnp.int32(0), jnp.full_like(size, jnp.inf)
-    residual = path.variables[:, :1] - matrix.pull(last)
-    none = Fit(
-        jnp.zeros_like(momenta),
-        inf,
-        Imbalance(residual[:, 0], inf, inf, inf, inf * jnp.ones(2, inf.dtype)),
-    )
-    start = _Round(
-        last,
-        jnp.zeros_like(residual),
-        residual,
-        jnp.ones_like(size),
-        none,
-        jnp.bool(True),
-        zero,
-        zero,
-    )
-    return lax.while_loop(lambda now: now.promising, improved, start).best
+    last = momenta[path.mesh.count - 1]
+    first = _Round.first(last, path.variables[:, :1] - matrix.pull(last))
+    return lax.while_loop(lambda now: now.promising, improved, first).best
 
 
-_fit = kernel(_fit_momenta, _is_large)
-
-
-def measured(
+def _measured(
     problem: Problem,
     weights: WeightPath,
     smoothing: Array,
@@ -179,7 +161,7 @@ def measured(
     runs = Run(smoothing, fitted_accuracy(problem, expected_error)).twice()
 
     def on_chunk(chunk: Problem, share: ArrayLike, B: State) -> tuple[tuple[Moments, Array], Array]:
-        B = of_chunk(B, share)
+        B = of_chunk(chunk, share, B)
         if finite:
             final, moments, trajectory = run_layers(chunk, weights, smoothing, B)
             rough_final = final

@@ -84,6 +84,7 @@ def run(series: Series) -> Findings:
             "seed": series.seed,
             "D": depth,
             "−2H/D": float(-2 * geodesic.hamiltonian / depth),
+            "unchecked": float(-2 * geodesic.unchecked_hamiltonian / depth),
             "min COI": float(along.stable_cost_of_identity.min()),
             "spectral rank": int(along.spectral_rank),
             "gap": float(along.spectral_gap),
@@ -93,6 +94,8 @@ def run(series: Series) -> Findings:
             "J": float(geodesic.objective),
             "test error": data.test_error(geodesic.model),
             "stationarity": float(geodesic.certificate.stationarity),
+            "shifted stationarity": float(geodesic.certificate.shifted_stationarity),
+            "shift": float(geodesic.certificate.shift),
             "seconds": time.perf_counter() - began,
         }
         typer.echo(f"D = {depth:g}: J = {row['J']:.4g}, −2H/D = {row['−2H/D']:.2f}", err=True)

@@ -7,14 +7,13 @@ from jaxtyping import Array
 
 from bvpax.control import replace, select, when
 from geodesics._activations import ReLU
-from geodesics._direct import attempts
+from geodesics._direct import attempts, settle
 from geodesics._direct.attempts import Move
 from geodesics._direct.discrete import Path
 from geodesics._direct.moves import deepened, pruned
 from geodesics._direct.refinement import demand
 from geodesics._direct.stage import Inspection, Setting, Stage
 from geodesics._direct.state import (
-    OBJECTIVE_ERROR,
     Agenda,
     Attempt,
     Candidate,
@@ -24,21 +23,15 @@ from geodesics._direct.state import (
     choose,
 )
 from geodesics._direct.transfer import relayered
-from geodesics._outcome import Reason
 
 # Gradients to reach: on the way, when comparing attempts, and before polishing.
 _ROUGH, _COMPARABLE, _SETTLED = 3e-2, 3e-3, 1e-3
 _STAGE_EVALUATIONS = 200
 _CONTENDER = 1.01  # an attempt within this factor of the best gets a finer stage
+_FLATTERY = 1.03  # the most by which a finer mesh may raise the best J
 _LAST_ADAPTATION = 12  # the stage of settling after which adaptive steps stay
 _SHARPENING = 0.6
-_LEAST_SHARPENING = 0.3  # of the first width, whatever J shows: its change can cross zero
-_KINK_ERROR, _MESH_ERROR = OBJECTIVE_ERROR / 2, OBJECTIVE_ERROR / 2  # the aims for its two parts
-_MOST_GROWTH = 2.5  # of the mesh, from one stage to the next
 _SETTLED_MESH = 0.02  # the most of B σ(A)ᵀ that a settling mesh may miss
-# With ReLU, settling ends when stages gain less than this share of J, or less if they are cheap.
-_RELU_RESOLUTION = 3e-4
-_DRAFT_RESOLUTION = 2e-3  # a draft ends with the first stage that gains less
 
 
 def explore(search: Search, evaluations: Array) -> Search:
@@ -75,6 +68,10 @@ def _review(search: Search) -> Search:
     if search.plan.coarse.steps:
         # New steps may raise J, and are still the ones that were asked for.
         succeeds |= stage.converged
+    else:
+        # Even the halved mesh can flatter J, and a finer one knows better.
+        finer = stage.mesh.count > old.path.mesh.count
+        succeeds |= finer & (candidate.score < _FLATTERY * old.score)
     better = arrived & jnp.where(settling, succeeds, candidate.score < old.score)
     unpruned = better & (candidate.rank != old.rank)
     search = replace(
@@ -115,7 +112,7 @@ def _continued(search: Search, seen: Inspection, candidate: Candidate) -> _Next:
     problem, stage, attempt = search.problem, search.coarse, search.attempt
     settling, arrived = search.settling, search.arrived
     attempt = attempt._replace(stage=jnp.where(search.stopping, attempt.last, attempt.stage + 1))
-    sharp = settling & _sharp_enough(search, seen, candidate)
+    sharp = settling & settle.sharp_enough(search, seen, candidate)
     smoothing = jnp.where(sharp, 1, _SHARPENING) * stage.setting.smoothing
     sharper = stage.setting._replace(smoothing=smoothing)
     setting = select(
@@ -129,91 +126,50 @@ def _continued(search: Search, seen: Inspection, candidate: Candidate) -> _Next:
         settling &= ~adapting | search.exhausted | jnp.all(path.mesh.nodes == stage.mesh.nodes)
     else:
         path = _remeshed(stage, seen, setting.depth, arrived, settling)
+        # A stage that only exploited its mesh is undone: the new mesh gets the best path.
+        undone = settling & candidate.misjudged & (candidate.score > search.best.score)
+        path = select(
+            undone, search.plan.coarse.fit(search.best.path).onto(path.mesh, path.degree), path
+        )
 
     unchanged = search.phase, search.reason, search.progress
-    phase, reason, progress = select(settling, _settled(search, candidate, sharp), unchanged)
+    verdict = settle.verdict(search, seen, candidate, sharp)
+    phase, reason, progress = select(settling, verdict, unchanged)
     return _Next(setting, path, phase, reason, attempt, search.agenda, progress, sharp)
-
-
-def _sharp_enough(search: Search, seen: Inspection, candidate: Candidate) -> Array:
-    """A kink that is narrower than J needs only lets the optimiser exploit it between the steps."""
-    if search.plan.coarse.steps:  # layers have nothing in between
-        return jnp.bool(False)
-    narrow = _LEAST_SHARPENING * attempts.final_setting(search.problem).smoothing
-    unseen = jnp.abs(candidate.score - seen.objective) <= _KINK_ERROR * candidate.score
-    return unseen & (candidate.smoothing <= narrow)
 
 
 def _remeshed(
     stage: Stage, seen: Inspection, depth: Array, arrived: Array, settling: Array
 ) -> Path:
-    halved, objective, errors = seen
+    halved, _, errors = seen
     path = deepened(halved.problem, stage.path, halved.states[1::2], depth)
+    mesh, gradient = path.mesh, jnp.nan_to_num(stage.gradient)
     # On the way, there is no use in a mesh that is much more accurate than the optimiser.
-    gradient = jnp.nan_to_num(stage.gradient)
     tol = jnp.clip(0.1 * gradient, jnp.where(arrived, 0.003, 0.03), 0.1)
-    weights_tol = jnp.maximum(
-        jnp.where(settling, jnp.minimum(tol, _SETTLED_MESH), tol), 0.05 * gradient
-    )
-    wanted = demand(errors, path.mesh, stage.scheme, depth, weights_tol, 0.3 * tol)
-    # In the end the mesh must resolve J, however rough the gradient is. Kinks lower the order.
-    excess = jnp.nan_to_num(jnp.abs(stage.objective / objective - 1) / _MESH_ERROR)
-    needed = demand(errors, path.mesh, stage.scheme, depth, weights_tol, jnp.sum(errors.states))
-    growth = jnp.clip(excess ** (1 / 3), 1, _MOST_GROWTH)
-    needed *= growth * path.mesh.count.astype(depth.dtype) / jnp.sum(needed)
-    wanted = jnp.where(settling & (jnp.sum(needed) > jnp.sum(wanted)), needed, wanted)
-    remeshed = path.onto(path.mesh.equidistribute(wanted, path.mesh.capacity), path.degree)
+    weights_tol = jnp.minimum(tol, jnp.where(settling, _SETTLED_MESH, tol))
+    weights_tol = jnp.maximum(weights_tol, 0.05 * gradient)
+    wanted = demand(errors, mesh, stage.scheme, depth, weights_tol, 0.3 * tol)
+    # A settling mesh never shrinks. It evens its errors out, and grows as J needs.
+    growth = jnp.where(settling, settle.mesh_growth(stage, seen), 0)
+    even = demand(errors, mesh, stage.scheme, depth, weights_tol, jnp.sum(errors.states))
+    even *= growth * mesh.count.astype(depth.dtype) / jnp.sum(even)
+    wanted = jnp.where(jnp.sum(even) > jnp.sum(wanted), even, wanted)
+    remeshed = path.onto(mesh.equidistribute(wanted, mesh.capacity), path.degree)
     # A new mesh moves the minimum, so one that is nearly right is kept.
-    nearly_right = jnp.where(settling, excess < 1, arrived) & (jnp.max(wanted) < 1.25)
-    return select(nearly_right, path, remeshed)
-
-
-def _settled(search: Search, candidate: Candidate, sharp: Array) -> tuple[Array, Array, Progress]:
-    """Whether to settle further, polish, or certify what there is, and why."""
-    stage = search.coarse
-    if search.plan.draft:
-        gained = candidate.score < (1 - _DRAFT_RESOLUTION) * search.progress.objective
-        progress, over = search.progress._replace(objective=candidate.score), ~gained
-        reason = search.reason
-    elif search.plan.sharpens:
-        worthwhile = _RELU_RESOLUTION * jnp.clip(search.work / 20, 0.05, 1)
-        progress = search.progress.after(candidate.score, search.progress.gradient, worthwhile)
-        over = (progress.idle >= 3) | (sharp & stage.converged)
-        reason = choose((over, Reason.KINK), otherwise=Reason.BUDGET)
-    else:
-        progress = search.progress.after(candidate.score, stage.gradient, search.resolution)
-        over = stage.converged | stage.descent.stuck | (progress.idle >= 2)
-        stalled = replace(search, progress=progress).stall_reason
-        if isinstance(search.problem.activation, ReLU):
-            stalled = Reason.KINK
-        reason = choose((over & ~search.exhausted, stalled), otherwise=Reason.BUDGET)
-
-    # A path that its mesh does not resolve is not done with, unless the polish takes it over.
-    unresolved = search.best.misjudged & (search.overtime_left > 0)
-    unresolved &= not (search.plan.draft or search.plan.coarse.steps)
-    ending, full = over | search.exhausted, stage.mesh.count == stage.mesh.capacity
-    polishing = (over & ~search.exhausted) | (ending & unresolved & full)
-    phase = choose(
-        (polishing & bool(search.plan.fine), Phase.PROMOTE),
-        (ending & (~unresolved | full), Phase.CERTIFY),
-        otherwise=Phase.SETTLE,
-    )
-    if not search.plan.fine:
-        reason = choose((ending & unresolved & full, Reason.MESH_FULL), otherwise=reason)
-    return phase, reason, progress
+    return select(arrived & (growth <= 1) & (jnp.max(wanted) < 1.25), path, remeshed)
 
 
 def _restarted(search: Search) -> _Next:
     """The first stage of another attempt or, if none is left, of settling the best."""
     problem, level, agenda = search.problem, search.plan.coarse, search.agenda
     move = attempts.next_move(search)
-    fresh, prune, zero, settle = (move == int(kind) for kind in Move)
+    fresh, prune, zero, settling = (move == int(kind) for kind in Move)
     start, path = attempts.fresh_start(problem, level, agenda.fresh, ~fresh, search.key)
-    best, beaten = level.fit(search.best.path), settle & (search.best.score > agenda.rival)
+    best, beaten = level.fit(search.best.path), settling & (search.best.score > agenda.rival)
     return _Next(
         setting=start,
-        path=select(settle, best, select(prune, pruned(best, search.best.rank), path)),
-        phase=choose((beaten, Phase.DONE), (settle, Phase.SETTLE), otherwise=Phase.EXPLORE),
+        path=select(settling, best, select(prune, pruned(best, search.best.rank), path)),
+        phase=choose((beaten, Phase.DONE), (settling, Phase.SETTLE), otherwise=Phase.EXPLORE),
         reason=search.reason,
         attempt=attempts.attempt_from(problem, level, search.attempt.number + 1, start),
         agenda=agenda._replace(

@@ -6,6 +6,7 @@ sample's row of S is then one outer product on each interval, which makes the sk
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
 import equinox as eqx
@@ -43,7 +44,7 @@ class GaussNewton(eqx.Module):
 
     def __call__(self, change: Change) -> Change:
         def on_chunk(chunk: Problem) -> Change:
-            return self._pull(*self._answer(chunk, change))
+            return self._pull(chunk, *self._answer(chunk, change))
 
         return change - averaged(on_chunk, self.problem)
 
@@ -59,28 +60,25 @@ class GaussNewton(eqx.Module):
         """B σ(A)ᵀ where the changes act, for the momenta that end in `last`."""
 
         def on_chunk(chunk: Problem, share: ArrayLike, B: State) -> tuple[Change, None]:
-            return self._pull(self._forward(chunk)[1], of_chunk(B, share)), None
+            return self._pull(chunk, self._forward(chunk)[1], of_chunk(chunk, share, B)), None
 
         return gathered(on_chunk, self.problem, last)[0]
 
     def sketch(self, key: PRNGKeyArray) -> Sketch:
         """From one backward pass, in which each of some samples has a random output direction."""
-        rows = drawn(self.problem, sketch_rows(self.problem, _MOST_ROWS), key)
-        final, states = self._forward(rows)
-        last = sketching_momenta(rows, final, key)
-        factors = self._backward(states, last, lambda B, inputs: (B[None], inputs[None]))
-        return Sketch.of(OuterRows(*factors, jnp.ones((1, 1), rows.dtype)))
+        some = drawn(self.problem, sketch_rows(self.problem, _MOST_ROWS), key)
+        final, states = self._forward(some)
+        last = sketching_momenta(some, final, key)
+        factors = self._backward(some, states, last, lambda B, inputs: (B[None], inputs[None]))
+        return Sketch.of(OuterRows(*factors, jnp.ones((1, 1), some.dtype)))
 
     @property
     def _stride(self) -> int:
         return 1 if self.finite else 2
 
-    def _inputs(self, A: State) -> Float[Array, "columns n"]:
-        return features(A, self.problem.activation, self.problem.bias)
-
-    def _step(self, i: Array, A: State, push: ArrayLike) -> State:
-        h = self.problem.depth * self.path.mesh.lengths[i]
-        given = self.path.coefficients[i], h, self.problem.activation
+    def _step(self, chunk: Problem, i: Array, A: State, push: ArrayLike) -> State:
+        """A step, with `push` added to A where a change acts."""
+        given = self.path.coefficients[i], chunk.depth * self.path.mesh.lengths[i], chunk.activation
         if self.finite:
             return Euler().forward(A, *given)[0] + push
         return RungeKutta4().forward(A + push, *given)[0]
@@ -88,9 +86,9 @@ class GaussNewton(eqx.Module):
     def _forward(self, chunk: Problem, change: Change | None = None) -> tuple[State, Nodes]:
         def cross(i: Array, A: State) -> tuple[State, State]:
             if change is None:
-                return self._step(i, A, 0), A
-            U = self.roots[i] * change[i // self._stride, 0]
-            return self._step(i, A, chunk.depth * U @ self._inputs(A)), A
+                return self._step(chunk, i, A, 0), A
+            W = chunk.depth * self.roots[i] * change[i // self._stride, 0]
+            return self._step(chunk, i, A, W @ features(A, chunk.activation, chunk.bias)), A
 
         return self.path.mesh.scan(cross, chunk.initial_state())
 
@@ -101,19 +99,22 @@ class GaussNewton(eqx.Module):
             final, states = self._forward(chunk, change)
             return chunk.final_momentum(final), states
 
-        _, answer, states = jax.jvp(last_momentum, (0 * change,), (change,), has_aux=True)
+        none = jnp.zeros(change.shape, change.dtype)  # `zeros_like` would bring a sharding along
+        _, answer, states = jax.jvp(last_momentum, (none,), (change,), has_aux=True)
         return states, answer
 
-    def _backward(self, states: Nodes, last: State, row: Callable[[State, Array], _Row]) -> _Row:
+    def _backward(
+        self, chunk: Problem, states: Nodes, last: State, row: Callable[[State, Array], _Row]
+    ) -> _Row:
         """`row` of the two factors of B σ(A)ᵀ, for each interval."""
 
         def cross(i: Array, B: State) -> tuple[State, _Row]:
             A = states[i]
-            B, pushed = jax.vjp(lambda *x: self._step(i, *x), A, jnp.zeros_like(A))[1](B)
-            return B, row(self.roots[i] * pushed, self._inputs(A))
+            B, pushed = jax.vjp(partial(self._step, chunk, i), A, jnp.zeros_like(A))[1](B)
+            return B, row(self.roots[i] * pushed, features(A, chunk.activation, chunk.bias))
 
         _, rows = self.path.mesh.scan(cross, last, reverse=True)
         return jax.tree.map(lambda each: each[self._stride - 1 :: self._stride], rows)
 
-    def _pull(self, states: Nodes, last: State) -> Change:
-        return self._backward(states, last, lambda B, inputs: (B @ inputs.T)[None])
+    def _pull(self, chunk: Problem, states: Nodes, last: State) -> Change:
+        return self._backward(chunk, states, last, lambda B, inputs: (B @ inputs.T)[None])

@@ -199,8 +199,8 @@ class Direct(Minimiser):
         """With twice the room on the last level, which goes on from the best path."""
         level = dataclasses.replace(search.plan.last, capacity=2 * search.plan.last.capacity)
         plan = dataclasses.replace(search.plan, **{"fine" if search.plan.fine else "coarse": level})
-        best = search.best._replace(path=level.fit(search.best.path))
-        search = dataclasses.replace(search, plan=plan, best=best)
+        path = level.fit(search.best.path) if plan.fine else search.best.path.bisected()
+        search = dataclasses.replace(search, plan=plan, best=search.best._replace(path=path))
         return _from_best(search, polishing=plan.fine is not None)
 
     def continued(self, search: Search, earlier: Geodesic) -> Search:

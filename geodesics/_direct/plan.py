@@ -20,7 +20,9 @@ _Count = TypeVar("_Count", float, Array)
 
 _USUAL_CAPACITY = 64
 _LARGE_WORK = 4e-3
-_SKETCH_ROWS, _FEWEST_SKETCHED, _WIDEST_SKETCHED = 512, 64, 24
+_SKETCH_ROWS = 512
+# Fewer samples converge without a sketch, and its Gram matrix grows with the square of the width.
+_FEWEST_SKETCHED, _WIDEST_SKETCHED = 64, 24
 _WIDEST_POLISHED = 128  # beyond it a polish would need gigabytes, and hours to converge
 
 

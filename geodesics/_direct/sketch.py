@@ -3,14 +3,16 @@
 Samples meet only in W, so one backward pass gives a row of the matrix's root for each of them.
 """
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
-from bvpax import legendre_basis
+from bvpax import Mesh, legendre_basis
+from bvpax.control import replace
 from geodesics._chunks import drawn
-from geodesics._direct.discrete import Passes, Path
+from geodesics._direct.discrete import Passes, Path, Variables
 from geodesics._direct.preconditioner import random_output_direction
 from geodesics._direct.schemes import RungeKutta4, Stages, State
 from geodesics._dynamics import features
@@ -53,8 +55,29 @@ def path_sketch(problem: Problem, path: Path, rows: int, key: PRNGKeyArray) -> S
     return Sketch.of(OuterRows(*factors, jnp.asarray(mixing, some.dtype)))
 
 
-def no_sketch(problem: Problem, path: Path, rows: int) -> Sketch:
-    """The identity, in the same shapes."""
-    shapes = jax.eval_shape(lambda: path_sketch(problem, path, rows, jax.random.key(0)))
-    nothing = jax.tree.map(jnp.zeros_like, shapes)
-    return Sketch(nothing.rows, nothing.root, nothing.floor + 1)
+class Sketching(eqx.Module):
+    """A sketch, and the point that it is of.
+
+    The sketch holds samples, which a checkpoint must not, so that keeps only the point.
+    """
+
+    variables: Variables
+    evaluations: Int[Array, ""]
+    sketch: Sketch
+    rows: int = eqx.field(static=True)
+
+    @classmethod
+    def at(cls, problem: Problem, path: Path, rows: int) -> "Sketching":
+        shapes = jax.eval_shape(lambda: path_sketch(problem, path, rows, jax.random.key(0)))
+        return cls(path.variables, jnp.int32(0), jax.tree.map(jnp.zeros_like, shapes), rows)
+
+    @property
+    def empty(self) -> Bool[Array, ""]:
+        return self.sketch.floor == 0
+
+    def moved(self, variables: Variables, evaluations: Array) -> "Sketching":
+        return replace(self, variables=variables, evaluations=evaluations)
+
+    def built(self, problem: Problem, mesh: Mesh, key: PRNGKeyArray) -> "Sketching":
+        path, key = Path(mesh, self.variables), jax.random.fold_in(key, self.evaluations)
+        return replace(self, sketch=path_sketch(problem, path, self.rows, key))

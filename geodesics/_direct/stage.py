@@ -16,10 +16,9 @@ from geodesics._direct.plan import Level
 from geodesics._direct.preconditioner import Preconditioner, kronecker_preconditioner
 from geodesics._direct.refinement import MeshErrors, estimate_errors
 from geodesics._direct.schemes import Euler, Scheme
-from geodesics._direct.sketch import no_sketch, path_sketch
+from geodesics._direct.sketch import Sketching
 from geodesics._lbfgs import Descent, Metric, minimise
 from geodesics._problem import Problem
-from solvekit import Sketch
 
 # Evaluations between preconditioners. A bold stage begins with fewer, as its path changes fast.
 _REFRESH_EVERY, _FIRST_BOLD_REFRESH = 50, 12
@@ -74,9 +73,8 @@ class Stage(eqx.Module):
     refresh_at: Int[Array, ""]
     limit: Int[Array, ""]  # on evaluations
     target: Float[Array, ""]  # for `gradient`
-    sketch: Sketch | None  # which takes the preconditioner's place while the search settles
+    sketching: Sketching | None  # for the preconditioner that takes over while the search settles
     bold: bool = eqx.field(static=True)
-    rows: int = eqx.field(static=True)
 
     @classmethod
     def begin(
@@ -100,9 +98,8 @@ class Stage(eqx.Module):
             zero,
             limit,
             target,
-            no_sketch(setting.apply(problem), path, level.rows) if level.rows else None,
+            Sketching.at(setting.apply(problem), path, level.rows) if level.rows else None,
             level.bold,
-            level.rows,
         )
 
     @property
@@ -155,19 +152,19 @@ class Stage(eqx.Module):
     ) -> "Stage":
         """Descend for about so many evaluations. Where it is paused does not change the result."""
         spent, posed = self.descent.evaluations, self.setting.apply(problem)
-        key, due = jax.random.fold_in(key, spent), spent >= self.refresh_at
-        sketching = jnp.asarray(settling) & (self.sketch is not None)
+        due, sketching = spent >= self.refresh_at, self.sketching
+        sketched = jnp.asarray(settling) & (sketching is not None)
 
         def factored(_: Preconditioner) -> Preconditioner:
-            return kronecker_preconditioner(self.passes(problem), key, self.bold)
+            passes = self.passes(problem)
+            return kronecker_preconditioner(passes, jax.random.fold_in(key, spent), self.bold)
 
-        def sketched(_: Sketch) -> Sketch:
-            return path_sketch(posed, self.path, self.rows, key)
-
-        metric = preconditioner = when(due & ~sketching, factored, self.preconditioner)
-        if (sketch := self.sketch) is not None:
-            sketch = when(due & sketching, sketched, sketch)
-            metric = _Either(preconditioner, sketch, sketching)
+        metric = preconditioner = when(due & ~sketched, factored, self.preconditioner)
+        if sketching is not None:
+            sketching = when(due, lambda old: old.moved(self.descent.point.x, spent), sketching)
+            stale = sketched & (due | sketching.empty)
+            sketching = when(stale, lambda old: old.built(posed, self.mesh, key), sketching)
+            metric = _Either(preconditioner, sketching.sketch, sketched)
         soonest = _FIRST_BOLD_REFRESH if self.bold else _REFRESH_EVERY
         refresh_at = jnp.where(
             due, spent + jnp.clip(spent, soonest, _REFRESH_EVERY), self.refresh_at
@@ -180,4 +177,4 @@ class Stage(eqx.Module):
             lambda now: replace(self, descent=now).finished | (now.evaluations >= pause_at),
         )
         stage = replace(self, descent=descent, preconditioner=preconditioner, refresh_at=refresh_at)
-        return replace(stage, sketch=sketch)
+        return replace(stage, sketching=sketching)

@@ -75,7 +75,7 @@ def plot_spectra(
 def plot_energies(source: Source, ax: Axes | None = None) -> Axes:
     """The potential and kinetic energy and the Hamiltonian, scaled by 2/D to count dimensions.
 
-    H from A and B is drawn, with its range, only if it is resolved. The ends usually leave the frame.
+    H from A and B is drawn with its range, if it is resolved. The ends usually leave the frame.
     """
     along, ax = style.diagnosed(source).sortby("p"), style.prepared(ax)
     scale = 2 / along.depth

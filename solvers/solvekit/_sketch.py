@@ -11,8 +11,7 @@ Blocks = Float[Array, "blocks terms a b"]
 class OuterRows(eqx.Module):
     """A wide matrix Z that is never formed, since each of its rows is a few outer products.
 
-    In block i and term k, row r is the sum over s of mixing[k, s] left[i, s, :, r] right[i, s, :, r]ᵀ.
-    The gradient of one sample's loss in the matrices of a network has this form.
+    In block i and term k, row r is Σₛ mixing[k, s] · left[i, s, :, r] right[i, s, :, r]ᵀ.
     """
 
     left: Float[Array, "blocks products a rows"]

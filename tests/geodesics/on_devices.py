@@ -28,6 +28,17 @@ def sharded_solve(folder):
     return {"parts": parts, "B": g.B(0.3).tolist()}
 
 
+def fitted(_=None, place=geo.shard):
+    network = geo.LeakyResNet.init(2, 2, 2.0, key=jax.random.key(0))
+    g = geo.certify(place(problem(activation="relu")), network)
+    return [float(g.certificate.shift), float(g.unchecked_hamiltonian), *g.B(0.3)[-1].tolist()]
+
+
+def settled(_=None, place=geo.shard):
+    g = geo.solve(place(problem(65, activation="relu")), method=METHOD)
+    return [float(g.objective), float(g.hamiltonian)]
+
+
 def large():
     """It has chunks, a survey and a draft, unequal weights, and none on the last device."""
     weights = np.arange(20_001) % 3 * (np.arange(20_001) < 15_000)

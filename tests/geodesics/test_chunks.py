@@ -66,6 +66,22 @@ def test_a_finite_networks_certificate_is_the_gradient_of_all_samples():
     assert geodesic.certificate.stationarity == pytest.approx(float(stationarity), rel=1e-9)
 
 
+@pytest.mark.thorough
+@pytest.mark.parametrize("finite", [True, False])
+def test_momenta_are_fitted_as_with_all_samples_at_once(finite, monkeypatch):
+    kind = geo.FiniteLeakyResNet if finite else geo.LeakyResNet
+    network = kind.init(3, 3, 2.0, *[5] * finite, key=jax.random.key(0), activation="tanh")
+    chunked = geo.certify(PROBLEM, network)
+    monkeypatch.undo()
+    kept = WEIGHTS > 0  # other shapes, and so other programs
+    some = PROBLEM.with_samples(PROBLEM.inputs[kept], PROBLEM.targets[kept], WEIGHTS[kept])
+    whole = geo.certify(some, network)
+    assert whole.certificate.shifted_stationarity < whole.certificate.stationarity / 10
+    assert chunked.certificate.shift == pytest.approx(float(whole.certificate.shift), rel=1e-4)
+    np.testing.assert_allclose(chunked.B(0.4)[kept], whole.B(0.4), atol=1e-4)
+    assert not chunked.B(0.4)[~kept].any()
+
+
 def test_a_survey_draws_samples_in_proportion_to_their_weights():
     weights = np.zeros(SAMPLES)
     weights[[3, 40]] = 1, 3

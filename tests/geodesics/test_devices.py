@@ -57,12 +57,16 @@ def free_address():
         return f"127.0.0.1:{probe.getsockname()[1]}"
 
 
-def assert_only_sums_of_weights_cross(dump, capacity, width, rows):
+def assert_only_sums_of_weights_cross(dump, capacity, width, rows, sketched=None):
     """No dimension of what is sent may count samples, and none of it may outgrow the weights."""
     text = "".join(file.read_text() for file in dump.glob("*cpu_after_optimizations.txt"))
     found = COLLECTIVE.findall(text)
-    shapes = [json.loads(s) for types, _ in found for s in re.findall(r"\[[\d,]*\]", types)]
-    assert {kind for _, kind in found} == {"all-reduce"}
+    summed = "".join(types for types, kind in found if kind == "all-reduce")
+    shapes = [json.loads(shape) for shape in re.findall(r"\[[\d,]*\]", summed)]
+    assert {kind for _, kind in found} - {"all-gather"} == {"all-reduce"}
+    # Only the rows of a sketch are gathered, and their number is bounded.
+    for types in (types for types, kind in found if kind == "all-gather"):
+        assert {int(size) for size in re.findall(r"\[(\d+)", types)} <= {sketched}
     assert any(
         shape[0] == capacity and shape[2:] == [width, width + 1] for shape in shapes if shape
     )
@@ -90,13 +94,26 @@ def test_a_large_problem_sends_only_weights_too(tmp_path):
     alone = geo.solve(shared.large(), method=geo.Layers(4, effort=0.01))
     assert g.objective == pytest.approx(float(alone.objective), rel=0.02)
     rows = [20_001, 20_004, 5001, 2501, 4096, 1024]
-    assert_only_sums_of_weights_cross(tmp_path / "programs", 4, 96, rows)
+    assert_only_sums_of_weights_cross(tmp_path / "programs", 4, 96, rows, sketched=1024)
 
 
 @pytest.mark.slow
 def test_a_sharded_solve_has_derivatives(tmp_path):
     expected = jax.grad(shared.objective)(0.01, lambda problem: problem)
     assert outputs(4, ("derivative", tmp_path)) == [pytest.approx(float(expected), rel=1e-5)]
+
+
+def test_four_devices_fit_the_momenta_that_one_does(tmp_path):
+    (found,) = outputs(4, ("fitted", tmp_path), dump=tmp_path / "programs")
+    np.testing.assert_allclose(found, shared.fitted(place=lambda problem: problem), rtol=1e-3)
+    assert found[0] > 0
+    assert_only_sums_of_weights_cross(tmp_path / "programs", 16, 2, [11, 41, 44], sketched=248)
+
+
+@pytest.mark.slow
+def test_four_devices_settle_with_a_sketch_as_one_does(tmp_path):
+    alone = shared.settled(place=lambda problem: problem)
+    assert outputs(4, ("settled", tmp_path)) == [pytest.approx(alone, rel=0.01)]
 
 
 def test_a_sweep_over_four_devices_matches_one(tmp_path):

@@ -22,6 +22,7 @@ import geodesics as geo
 from geodesics import _checkpoint, _host
 from geodesics._cli.app import app
 from geodesics._direct import plan
+from geodesics._direct.state import Phase
 from geodesics._sweep import workers
 from geodesics_bench.problems import tanh_task
 
@@ -292,6 +293,32 @@ def test_version_1_of_a_checkpoint_resumes(monkeypatch, tmp_path):
     g = geo.solve(stored_problem(), checkpoint=checkpoint)
     assert g.certified and seen[0] > 1000
     assert g.objective == pytest.approx(float(geo.solve(stored_problem()).objective), rel=1e-9)
+
+
+@pytest.mark.thorough
+@pytest.mark.usefixtures("as_from_a_terminal")
+def test_settling_with_a_sketch_resumes_exactly_and_stores_no_samples(monkeypatch, tmp_path):
+    problem, method = geo.Problem(*tanh_task(2, 64), 4, 0.01), geo.Direct(restarts=0)
+    whole = geo.solve(problem, method=method)
+    older = shutil.copy(DATA / "checkpoint-1-settling.npz", tmp_path)
+    seen = interrupted_after(None, monkeypatch, 5000)
+    migrated = geo.solve(problem, method=method, checkpoint=older)
+    assert seen[0] > 500 and migrated.objective == pytest.approx(float(whole.objective), rel=1e-3)
+
+    def until_between_sketches(method, search, speed, _):
+        search = method.advance(search, 3)
+        if search.phase == Phase.SETTLE and search.coarse.descent.evaluations > 5:
+            monkeypatch.undo()
+            os.kill(os.getpid(), signal.SIGINT)
+        return search, speed
+
+    monkeypatch.setattr(_host, "_round", until_between_sketches)
+    geo.solve(problem, method=method, checkpoint=tmp_path / "state")
+    with np.load(tmp_path / "state") as stored:
+        assert stored["coarse.descent.evaluations"] > stored["coarse.sketching.evaluations"]
+        assert not any(np.isin(problem.inputs, stored[name]).any() for name in stored.files)
+    resumed = geo.solve(problem, method=method, checkpoint=tmp_path / "state")
+    np.testing.assert_array_equal(resumed.weights.coefficients, whole.weights.coefficients)
 
 
 def test_version_1_of_a_sweep_and_of_its_folder_open(monkeypatch, tmp_path):

@@ -31,6 +31,39 @@ def test_format_version_1_opens_whole(scipy_check, tmp_path):
     assert geo.load(tmp_path / "again.nc").encoding.classes == ("large", "small")
 
 
+def test_an_approximate_path_of_version_1_opens_as_it_was_stored(tmp_path):
+    path = VERSION_1.with_name("version-1-relu.nc")
+    geodesic, stored = geo.load(path), xr.load_dataset(path)
+    certificate = geodesic.certificate
+    assert certificate.shift == 0 and certificate.shifted_stationarity == stored.stationarity.item()
+    # These three are what release 0.1 gave.
+    assert geodesic.hamiltonian == -1.5585147492058504
+    np.testing.assert_allclose(geodesic.B(0.3)[0], [1.85497045, 0.38482627], rtol=1e-6)
+    assert geo.diagnose(geodesic, 0.3).hamiltonian == pytest.approx(-1.54999267, rel=1e-4)
+    geodesic.save(tmp_path / "again.nc")
+    xr.testing.assert_equal(xr.load_dataset(tmp_path / "again.nc")[list(stored)], stored)
+    assert geo.certify(geodesic.problem, geodesic).certificate.shift > 0
+
+
+def test_a_hamiltonian_of_version_1_that_is_noise_is_kept_but_withheld(tmp_path):
+    stored = xr.load_dataset(VERSION_1).assign(stationarity=2.0)
+    stored.assign_attrs(outcome="approximate", reason="budget").to_netcdf(tmp_path / "rough.nc")
+    geodesic = geo.load(tmp_path / "rough.nc")
+    assert np.isnan(geodesic.hamiltonian)
+    assert geodesic.unchecked_hamiltonian == stored.hamiltonian.item()
+
+
+def test_a_rough_sweep_of_version_1_opens_and_its_points_get_fitted_momenta(tmp_path):
+    stored = xr.load_dataset(VERSION_1.with_name("sweep-1-rough.nc"))
+    stored.stationarity[1] = 2.0
+    stored.to_netcdf(tmp_path / "sweep.nc")
+    sweep = geo.load_sweep(tmp_path / "sweep.nc")
+    np.testing.assert_array_equal(sweep.unchecked_hamiltonian, stored.hamiltonian)
+    np.testing.assert_array_equal(sweep.hamiltonian, [stored.hamiltonian[0], np.nan])
+    assert sweep.rank_range.isnull().values.tolist() == [[False, False], [True, True]]
+    assert -2 * geo.geodesic_at(sweep, depth=8).hamiltonian / 8 == pytest.approx(0.96, abs=0.02)
+
+
 def test_the_file_describes_itself():
     dataset = xr.load_dataset(VERSION_1)
     assert (dataset.attrs["format_version"], dataset.attrs["outcome"]) == (1, "certified")

@@ -50,7 +50,9 @@ def test_the_quick_figures_learn_and_record_how(name, tmp_path):
     assert record["seeds"] == [0] and record["versions"]["jax"] == jax.__version__
     assert record["hardware"]["cores"] >= 1
     shallow, deep = record["cases"]
-    assert deep["min COI"] < shallow["min COI"] and deep["−2H/D"] > shallow["−2H/D"]
+    assert deep["min COI"] < shallow["min COI"] and deep["unchecked"] > shallow["unchecked"]
+    resolved = deep["shifted stationarity"] <= 0.1 and deep["shift"] <= 0.05
+    assert deep["−2H/D"] == (deep["unchecked"] if resolved else None)
     assert deep["test error"] < deep["width"] / 4  # the targets' variance is the width here
     assert [imread(figure).std() > 0 for figure in tmp_path.glob("*.png")] == [True, True]
 
