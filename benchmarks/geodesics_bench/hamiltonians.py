@@ -32,6 +32,8 @@ def compared(geodesic: "geo.Geodesic", evaluations: int) -> Row:
     """The result's derivatives beside the slopes of the minimum that it lies next to."""
     problem, certificate = geodesic.problem, geodesic.certificate
     path = Path.from_weights(geodesic.weights, problem.depth)
+    # On other nodes than the solve's, so that the two share no error of the mesh.
+    path = path.onto(path.mesh.resampled(max(3 * len(path.variables) // 2, 64)), 1)
     centre = settled(problem, path, certificate.smoothing, evaluations)
     ours, slopes, gradients = {}, {}, [centre.gradient]
     for name, moved in _neighbours(problem).items():
@@ -62,7 +64,7 @@ def compared(geodesic: "geo.Geodesic", evaluations: int) -> Row:
     }
 
 
-def slopes(name: str, effort: float = 1, evaluations: int = 8000) -> Row:
+def slopes(name: str, effort: float = 1, evaluations: int = 4000) -> Row:
     problem = TASKS[name]()
     geodesic = geo.solve(problem, method=geo.Direct(effort))
     sizes = {"samples": problem.samples, "depth": float(problem.depth)}

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from bvpax import Mesh
 from bvpax.control import replace, select, when
 from geodesics._activations import ReLU
 from geodesics._direct import attempts, settle
@@ -125,7 +126,9 @@ def _continued(search: Search, seen: Inspection, candidate: Candidate) -> _Next:
         path = select(adapting, relayered(seen.halved, steps, setting.depth), stage.path)
         settling &= ~adapting | search.exhausted | jnp.all(path.mesh.nodes == stage.mesh.nodes)
     else:
-        path = _remeshed(stage, seen, setting.depth, arrived, settling)
+        # Kinks ripple J on any one mesh, so a minimum counts only if it survives another.
+        shaken = sharp & stage.converged & search.plan.sharpens
+        path = _remeshed(stage, seen, setting.depth, arrived, settling, shaken)
         # A stage that only exploited its mesh is undone: the new mesh gets the best path.
         undone = settling & candidate.misjudged & (candidate.score > search.best.score)
         path = select(
@@ -139,7 +142,7 @@ def _continued(search: Search, seen: Inspection, candidate: Candidate) -> _Next:
 
 
 def _remeshed(
-    stage: Stage, seen: Inspection, depth: Array, arrived: Array, settling: Array
+    stage: Stage, seen: Inspection, depth: Array, arrived: Array, settling: Array, shaken: Array
 ) -> Path:
     halved, _, errors = seen
     path = deepened(halved.problem, stage.path, halved.states[1::2], depth)
@@ -154,9 +157,19 @@ def _remeshed(
     even = demand(errors, mesh, stage.scheme, depth, weights_tol, jnp.sum(errors.states))
     even *= growth * mesh.count.astype(depth.dtype) / jnp.sum(even)
     wanted = jnp.where(jnp.sum(even) > jnp.sum(wanted), even, wanted)
-    remeshed = path.onto(mesh.equidistribute(wanted, mesh.capacity), path.degree)
+    new = mesh.equidistribute(wanted, mesh.capacity)
+    remeshed = path.onto(select(shaken, _staggered(new), new), path.degree)
     # A new mesh moves the minimum, so one that is nearly right is kept.
-    return select(arrived & (growth <= 1) & (jnp.max(wanted) < 1.25), path, remeshed)
+    return select(arrived & ~shaken & (growth <= 1) & (jnp.max(wanted) < 1.25), path, remeshed)
+
+
+def _staggered(mesh: Mesh) -> Mesh:
+    """With the inner nodes moved by up to half an interval."""
+    position = jnp.arange(mesh.capacity, dtype=mesh.nodes.dtype) / mesh.count.astype(
+        mesh.nodes.dtype
+    )
+    moves = mesh.lengths * jnp.sin(jnp.pi * position) / 2
+    return Mesh(mesh.nodes + jnp.pad(moves, (0, 1)), mesh.count)
 
 
 def _restarted(search: Search) -> _Next:

@@ -45,7 +45,7 @@ def _levelled_off(
     if search.plan.sharpens:
         worthwhile = _RELU_RESOLUTION * jnp.clip(search.work / 20, 0.05, 1)
         progress = search.progress.after(candidate.score, search.progress.gradient, worthwhile)
-        over = (progress.idle >= 3) | (sharp & stage.converged)
+        over = progress.idle >= jnp.where(sharp & stage.converged, 2, 3)
         return over, choose((over, Reason.KINK), otherwise=Reason.BUDGET), progress
     progress = search.progress.after(candidate.score, stage.gradient, search.resolution)
     over = stage.converged | stage.descent.stuck | (progress.idle >= 2)
