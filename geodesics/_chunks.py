@@ -32,24 +32,26 @@ def per_device(problem: Problem, samples: int) -> int:
     return math.ceil(samples / problem.shards.count) if problem.shards else samples
 
 
-def chunk_size(problem: Problem) -> int:
-    entries = _PROCESSOR_ENTRIES if jax.default_backend() == "cpu" else _ACCELERATOR_ENTRIES
+def chunk_size(problem: Problem, copies: int = 1) -> int:
+    """`copies` says how many times more arrays than a gradient the work has in use at once."""
+    on_processor = jax.default_backend() == "cpu"
+    entries = _PROCESSOR_ENTRIES / copies if on_processor else _ACCELERATOR_ENTRIES
     samples = per_device(problem, problem.samples)
     ideal = max(entries / problem.width, _FEWEST_SAMPLES)
     return math.ceil(samples / max(round(samples / ideal), 1))
 
 
 def gathered(
-    function: Callable[..., tuple[_Mean, _Each]], problem: Problem, *columns: Array
+    function: Callable[..., tuple[_Mean, _Each]], problem: Problem, *columns: Array, copies: int = 1
 ) -> tuple[_Mean, _Each]:
     """Call `function` with each chunk, its share of the weight, and its part of any `columns`.
 
     Average the first result, and join the second. Like the columns, that has the samples along its
-    last axis.
+    last axis. `copies` is as in `chunk_size`.
     """
     if problem.shards:
-        return _gathered_over_devices(function, problem, *columns)
-    samples, size = problem.samples, chunk_size(problem)
+        return _gathered_over_devices(function, problem, columns, copies)
+    samples, size = problem.samples, chunk_size(problem, copies)
     if size == samples:
         return function(problem, 1.0, *columns)
     count, last, shares = math.ceil(samples / size), samples - size, problem.shares
@@ -105,7 +107,7 @@ def _on_each_device(
 
 
 def _gathered_over_devices(
-    function: Callable[..., tuple[_Mean, _Each]], problem: Problem, *columns: Array
+    function: Callable[..., tuple[_Mean, _Each]], problem: Problem, columns: tuple, copies: int
 ) -> tuple[_Mean, _Each]:
     """Each device works alone, with its own steps, up to one sum at the end."""
 
@@ -113,7 +115,7 @@ def _gathered_over_devices(
         def on_chunk(chunk: Problem, inner: ArrayLike, *parts: Array) -> tuple[_Mean, _Each]:
             return function(chunk, share * inner, *parts)
 
-        mean, each = gathered(on_chunk, part, *map(jnp.transpose, rows))
+        mean, each = gathered(on_chunk, part, *map(jnp.transpose, rows), copies=copies)
         mean = lax.psum(jax.tree.map(lambda value: share * value, mean), AXIS)
         return mean, jax.tree.map(jnp.transpose, each)
 
@@ -121,9 +123,9 @@ def _gathered_over_devices(
     return mean, jax.tree.map(jnp.transpose, each)
 
 
-def averaged(function: Callable[[Problem], _Mean], problem: Problem) -> _Mean:
+def averaged(function: Callable[[Problem], _Mean], problem: Problem, copies: int = 1) -> _Mean:
     """`function(problem)`, for a function that is a weighted mean over the samples."""
-    return gathered(lambda chunk, _: (function(chunk), None), problem)[0]
+    return gathered(lambda chunk, _: (function(chunk), None), problem, copies=copies)[0]
 
 
 def of_chunk(chunk: Problem, share: ArrayLike, B: Array) -> Array:

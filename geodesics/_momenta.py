@@ -10,18 +10,18 @@ residual is −δ. Any B(1) makes such a statement true, so the fit needs no tru
 import math
 from typing import NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from bvpax.control import replace, select, when
+from bvpax.control import repeat, replace, select, when
 from bvpax.kernels import kernel
 from geodesics._activations import smoothed
 from geodesics._certificate import Imbalance
 from geodesics._chunks import gathered, of_chunk
-from geodesics._direct.discrete import Path, per_interval
-from geodesics._direct.gauss_newton import Change, GaussNewton
+from geodesics._direct.discrete import Path
+from geodesics._direct.gauss_newton import COPIES, Change, GaussNewton
 from geodesics._direct.plan import Level
 from geodesics._direct.schemes import Euler, RungeKutta4
 from geodesics._dynamics import Moments
@@ -31,7 +31,7 @@ from geodesics._layer_certificate import layer_imbalance, run_layers
 from geodesics._path_certificate import Run, fitted_accuracy, imbalance_of, integrate
 from geodesics._problem import Problem
 from geodesics._weights import WeightPath
-from solvekit import Iterate, conjugate_gradients
+from solvekit import Iterate, Sketch, conjugate_gradients
 
 # What conjugate gradients may leave, as a share of ‖δ‖. The first adds only 2% to the residual, so
 # the second is asked for only within a cheap share of the steps.
@@ -59,8 +59,15 @@ def with_fitted_momenta(geodesic: Geodesic, work: float = math.inf) -> Geodesic:
 def refitted(geodesic: Geodesic, work: float = math.inf) -> Geodesic:
     """If the fit gains nothing, the momenta stay as they are."""
     weights, certificate = geodesic.weights, geodesic.certificate
-    given = geodesic.problem, weights, certificate.smoothing, geodesic.finite
-    fit = _fit(*given, geodesic.trajectory.momenta, jnp.asarray(work, weights.lengths.dtype))
+    given = _Given(geodesic.problem, weights, certificate.smoothing, geodesic.finite)
+    work_array = jnp.asarray(work, weights.lengths.dtype)
+    sketch, first = _begun(given, geodesic.trajectory.momenta, work_array)
+
+    def improved(old: _Round) -> _Round:
+        """Solve on a mesh, for the residual that the round before measured, and measure again."""
+        return _judged(given, old, *_solved(given, sketch, old))
+
+    fit = repeat(lambda now: now.promising, improved, first).best
 
     def adopted(geodesic: Geodesic) -> Geodesic:
         return replace(
@@ -78,6 +85,22 @@ def refitted(geodesic: Geodesic, work: float = math.inf) -> Geodesic:
     return when(fit.imbalance.stationarity < certificate.shifted_stationarity, adopted, geodesic)
 
 
+class _Given(eqx.Module):
+    problem: Problem
+    weights: WeightPath
+    smoothing: Float[Array, ""]
+    finite: bool = eqx.field(static=True)
+
+    @property
+    def path(self) -> Path:
+        return Path.from_weights(self.weights, self.problem.depth)
+
+    @property
+    def matrix(self) -> GaussNewton:
+        activation = smoothed(self.problem.activation, self.smoothing)
+        return GaussNewton(replace(self.problem, activation=activation), self.path, self.finite)
+
+
 class _Round(NamedTuple):
     last: State  # B(1)
     change: Change  # δ
@@ -85,84 +108,82 @@ class _Round(NamedTuple):
     care: Float[Array, ""]  # how much tighter than usual the next integration is to be
     best: Fit
     promising: Bool[Array, ""]  # whether to make another round
-    steps: Int[Array, ""]
     rounds: Int[Array, ""]
-
-    @classmethod
-    def first(cls, last: State, residual: Change) -> "_Round":
-        one, zero = jnp.ones((), last.dtype), jnp.int32(0)
-        inf, momenta = jnp.inf * one, jnp.zeros((len(residual), *last.shape), last.dtype)
-        none = Fit(momenta, inf, Imbalance(residual[:, 0], inf, inf, inf, jnp.stack([inf, inf])))
-        return cls(last, jnp.zeros_like(residual), residual, one, none, jnp.bool(True), zero, zero)
+    steps: Int[Array, ""]
+    most_steps: Float[Array, ""]
 
 
 @kernel
-def _fit(
-    problem: Problem,
-    weights: WeightPath,
-    smoothing: Array,
-    finite: bool,
-    momenta: Array,
-    work: Array,
-) -> Fit:
-    """Each round solves on a mesh, for the residual that the round before it measured."""
-    path = Path.from_weights(weights, problem.depth)
-    rounded = replace(problem, activation=smoothed(problem.activation, smoothing))
-    matrix, size = GaussNewton(rounded, path, finite), path.size(problem.depth)
-    sketch, roots = matrix.sketch(jax.random.key(0)), per_interval(jnp.sqrt(path.mesh.lengths))
+def _begun(given: _Given, momenta: Array, work: Array) -> tuple[Sketch, _Round]:
+    problem, path, matrix = given.problem, given.path, given.matrix
     # A step makes two passes forward and two back, on twice the intervals if they are continuous.
-    intervals = path.mesh.count.astype(problem.dtype) * (1.5 if finite else 2.5)
-    step_work = Level(Euler() if finite else RungeKutta4(), 1, 1).work(problem, intervals)
+    intervals = path.mesh.count.astype(problem.dtype) * (1.5 if given.finite else 2.5)
+    step_work = Level(Euler() if given.finite else RungeKutta4(), 1, 1).work(problem, intervals)
     most_steps = jnp.clip(_WORK / step_work, _FEWEST_STEPS, _MOST_STEPS)
-    most_steps = jnp.minimum(most_steps, jnp.maximum(work / step_work, _HURRIED_STEPS))
 
-    def improved(old: _Round) -> _Round:
-        def done(now: Iterate) -> Bool[Array, ""]:
-            unsolved = jnp.linalg.norm(now.residual) / jnp.linalg.norm(old.change + now.x)
-            cheap = now.steps < _CHEAP * most_steps
-            solved = unsolved < jnp.where(cheap, _WELL_SOLVED, _SOLVED)
-            return solved | (old.steps + now.steps >= most_steps)
-
-        found = conjugate_gradients(matrix, -(old.residual + old.change), sketch, done)
-        change, last = old.change + found.x, old.last + matrix.momentum_change(found.x)
-        expected = jnp.linalg.norm(change + found.residual) / size
-        fit = _measured(problem, weights, smoothing, finite, last, expected / old.care)
-        means, stationarity, uncertainty, *_ = fit.imbalance
-        residual, rounds = roots * means[:, None], old.rounds + 1
-        steps = old.steps + found.steps + (2 if finite else _MEASURING_STEPS)
-        mendable = jnp.linalg.norm(residual + change) / size + uncertainty
-        affordable = (rounds < _MOST_ROUNDS) & (steps + _FEWEST_STEPS < most_steps)
-        return _Round(
-            last=last,
-            change=change,
-            residual=residual,
-            # A sensitive sample that crosses ReLU's kink errs by more than the steps admit.
-            care=old.care * jnp.clip(30 * uncertainty / expected, 1, 300),
-            best=select(stationarity < old.best.imbalance.stationarity, fit, old.best),
-            promising=affordable & (mendable > _MENDABLE * stationarity),
-            steps=steps,
-            rounds=rounds,
-        )
-
-    last = momenta[path.mesh.count - 1]
-    first = _Round.first(last, path.variables[:, :1] - matrix.pull(last))
-    return lax.while_loop(lambda now: now.promising, improved, first).best
+    last, inf = momenta[path.mesh.count - 1], jnp.full_like(work, jnp.inf)
+    residual = path.variables[:, :1] - matrix.pull(last)
+    unmeasured = Imbalance(residual[:, 0], inf, inf, inf, jnp.stack([inf, inf]))
+    return matrix.sketch(jax.random.key(0)), _Round(
+        last=last,
+        change=jnp.zeros_like(residual),
+        residual=residual,
+        care=jnp.ones_like(work),
+        best=Fit(jnp.zeros_like(momenta), inf, unmeasured),
+        promising=jnp.bool(True),
+        rounds=jnp.int32(0),
+        steps=jnp.int32(0),
+        most_steps=jnp.minimum(most_steps, jnp.maximum(work / step_work, _HURRIED_STEPS)),
+    )
 
 
-def _measured(
-    problem: Problem,
-    weights: WeightPath,
-    smoothing: Array,
-    finite: bool,
-    last: State,
-    expected_error: Array,
-) -> Fit:
+@kernel
+def _solved(given: _Given, sketch: Sketch, old: _Round) -> tuple[Iterate, State]:
+    """The correction of δ, and the B(1) that goes with it."""
+
+    def done(now: Iterate) -> Bool[Array, ""]:
+        unsolved = jnp.linalg.norm(now.residual) / jnp.linalg.norm(old.change + now.x)
+        solved = unsolved < jnp.where(now.steps < _CHEAP * old.most_steps, _WELL_SOLVED, _SOLVED)
+        return solved | (old.steps + now.steps >= old.most_steps)
+
+    matrix = given.matrix
+    found = conjugate_gradients(matrix, -(old.residual + old.change), sketch, done)
+    return found, old.last + matrix.momentum_change(found.x)
+
+
+@kernel
+def _judged(given: _Given, old: _Round, found: Iterate, last: State) -> _Round:
+    path, change = given.path, old.change + found.x
+    size = path.size(given.problem.depth)
+    expected = jnp.linalg.norm(change + found.residual) / size
+    fit = _measured(given, last, expected / old.care)
+    means, stationarity, uncertainty, *_ = fit.imbalance
+    residual = Path.from_coefficients(path.mesh, means[:, None]).variables
+    mendable = jnp.linalg.norm(residual + change) / size + uncertainty
+    steps = old.steps + found.steps + (2 if given.finite else _MEASURING_STEPS)
+    affordable = (old.rounds + 1 < _MOST_ROUNDS) & (steps + _FEWEST_STEPS < old.most_steps)
+    return _Round(
+        last=last,
+        change=change,
+        residual=residual,
+        # A sensitive sample that crosses ReLU's kink errs by more than the steps admit.
+        care=old.care * jnp.clip(30 * uncertainty / expected, 1, 300),
+        best=select(stationarity < old.best.imbalance.stationarity, fit, old.best),
+        promising=affordable & (mendable > _MENDABLE * stationarity),
+        rounds=old.rounds + 1,
+        steps=steps,
+        most_steps=old.most_steps,
+    )
+
+
+def _measured(given: _Given, last: State, expected_error: Array) -> Fit:
     """The certificate's own backward pass from any B(1), and the shift that this stands for."""
+    problem, weights, smoothing = given.problem, given.weights, given.smoothing
     runs = Run(smoothing, fitted_accuracy(problem, expected_error)).twice()
 
     def on_chunk(chunk: Problem, share: ArrayLike, B: State) -> tuple[tuple[Moments, Array], Array]:
         B = of_chunk(chunk, share, B)
-        if finite:
+        if given.finite:
             final, moments, trajectory = run_layers(chunk, weights, smoothing, B)
             rough_final = final
         else:
@@ -172,9 +193,9 @@ def _measured(
         rows = jnp.stack([shift, error, chunk.targets, predictions])
         return (moments, jnp.sum(rows**2, axis=2) @ chunk.shares), trajectory.momenta * share
 
-    (moments, squares), momenta = gathered(on_chunk, problem, last)
+    (moments, squares), momenta = gathered(on_chunk, problem, last, copies=COPIES)
     shift, error, targets, predictions = jnp.sqrt(squares)
     # Targets that are all zero have no size to compare with.
     shift = (shift + error) / jnp.where(targets > 0, targets, predictions)
-    imbalance = layer_imbalance if finite else imbalance_of
+    imbalance = layer_imbalance if given.finite else imbalance_of
     return Fit(momenta, shift, imbalance(problem, weights, moments))

@@ -37,6 +37,7 @@ Choice = Direct | Layers | BoundaryMethod
 
 # Evaluations. With no pause, all members of a batch end one phase before any begins the next.
 _UNINTERRUPTED = 2**30
+_NEAR = 0.5  # the shifted stationarity beyond which a result is only a start for exploring
 
 
 def solve(
@@ -158,10 +159,11 @@ def _start(init: Geodesic | Network | None, problem: Problem) -> Network | None:
 
 def _unfinished(init: Geodesic | Network | None, problem: Problem) -> Geodesic | None:
     """`init`, if a search of this very problem stopped there, near a geodesic."""
-    if not isinstance(init, Geodesic) or init.collapsed or not init.resolved:
+    if not isinstance(init, Geodesic) or init.collapsed:
         return None
     stopped = Reason.STALLED <= int(init.outcome.code) <= Reason.MESH_FULL
-    return init if stopped and eqx.tree_equal(init.problem, problem) else None
+    near = init.certificate.shifted_stationarity < _NEAR
+    return init if stopped and near and eqx.tree_equal(init.problem, problem) else None
 
 
 def chain(

@@ -25,6 +25,7 @@ from solvekit import OuterRows, Sketch
 Change = Float[Array, "capacity 1 w columns"]  # of U, times the root of its interval's length
 _Row = TypeVar("_Row")
 
+COPIES = 16  # a product, and an adaptive step of A and B, keep many more arrays than a gradient
 _MOST_ROWS = 1024  # of the sketch, which finds about half as many directions
 
 
@@ -46,7 +47,7 @@ class GaussNewton(eqx.Module):
         def on_chunk(chunk: Problem) -> Change:
             return self._pull(chunk, *self._answer(chunk, change))
 
-        return change - averaged(on_chunk, self.problem)
+        return change - averaged(on_chunk, self.problem, COPIES)
 
     def momentum_change(self, change: Change) -> State:
         """What a change of the weights does to B(1), to first order."""

@@ -126,7 +126,6 @@ class Plan:
         # The result holds A and B on every interval, and a few more such arrays pass by.
         # Fitting B makes two more of it, and with ReLU there is a rounded A as well.
         arrays = 4 + isinstance(problem.activation, ReLU)
-        result = (
-            (arrays * self.last.capacity + 8) * per_device(problem, problem.samples) * problem.width
-        )
+        entries = per_device(problem, problem.samples) * problem.width
+        result = (arrays * self.last.capacity + 8) * entries
         return problem.dtype.itemsize * (searching + result)

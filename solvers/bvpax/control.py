@@ -30,6 +30,17 @@ def when(condition: ArrayLike, update: Callable[[_State], _State], state: _State
     )[1]
 
 
+def repeat(
+    condition: Callable[[_State], ArrayLike], update: Callable[[_State], _State], state: _State
+) -> _State:
+    """`update` the state while the condition holds. On the host, the loop is not compiled."""
+    if is_traced(state):
+        return lax.while_loop(condition, update, state)
+    while condition(state):
+        state = update(state)
+    return state
+
+
 def select(condition: ArrayLike, if_true: _State, if_false: _State) -> _State:
     """`jnp.where` for whole pytrees."""
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
