@@ -13,8 +13,19 @@ from geodesics._integrate import State
 from geodesics._problem import Problem
 from geodesics._weights import WeightPath
 
-# Beyond either, the path is too far from any geodesic of the problem for its H to say anything.
-RESOLVED_STATIONARITY, RESOLVED_SHIFT = 0.1, 0.05
+# Beyond either, the path is too far from any geodesic of the problem for its H to say anything. At
+# a shifted stationarity of 0.07, −2H/D has missed the slope of J by 1.
+RESOLVED_STATIONARITY, RESOLVED_SHIFT = 0.05, 0.05
+# The fields of a certificate that are one number each.
+SCALARS = (
+    "stationarity",
+    "drift",
+    "objective_error",
+    "tol",
+    "shift",
+    "shifted_stationarity",
+    "smoothing",
+)
 
 _Mean = TypeVar("_Mean")
 

@@ -5,7 +5,6 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 import geodesics as geo
 from bvpax.control import replace
@@ -52,7 +51,9 @@ def compared(geodesic: "geo.Geodesic", evaluations: int) -> Row:
     return {
         "J": float(geodesic.objective),
         "−2H/D": ours["D"] / per_rank,
-        "range": np.round(geodesic.rank_range, 2).tolist(),
+        "unchecked": float(-2 * geodesic.unchecked_hamiltonian / problem.depth),
+        "low": float(geodesic.rank_range[0]),
+        "high": float(geodesic.rank_range[1]),
         "slope of J": slopes["D"] / per_rank,
         "dJ/dλ / slope − 1": ours["λ"] / slopes["λ"] - 1,
         "dJ/dX / slope − 1": ours["X"] / slopes["X"] - 1,

@@ -8,19 +8,10 @@ from typing import Any
 
 import typer
 
+from geodesics._certificate import SCALARS
 from geodesics._files import check_writable
 from geodesics._geodesic import Geodesic
 from geodesics._summary import collapse_reason, format_rows
-
-_CERTIFICATE = (
-    "stationarity",
-    "drift",
-    "objective_error",
-    "tol",
-    "shift",
-    "shifted_stationarity",
-    "smoothing",
-)
 
 
 def note(text: str) -> None:
@@ -82,7 +73,7 @@ def print_result(
         "hamiltonian": json_number(geodesic.hamiltonian),
         "rank_range": [json_number(end) for end in geodesic.rank_range],
         "hamiltonian_range": [json_number(end) for end in certificate.hamiltonian_range],
-        "certificate": {name: json_number(getattr(certificate, name)) for name in _CERTIFICATE},
+        "certificate": {name: json_number(getattr(certificate, name)) for name in SCALARS},
         "samples": problem.samples,
         "depth": float(problem.depth),
         "weight_decay": float(problem.weight_decay),

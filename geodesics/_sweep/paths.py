@@ -8,7 +8,7 @@ import xarray as xr
 
 from geodesics import _netcdf as netcdf
 from geodesics._activations import Activation
-from geodesics._certificate import Certificate
+from geodesics._certificate import SCALARS, Certificate
 from geodesics._certify import retraced
 from geodesics._geodesic import Geodesic
 from geodesics._history import History
@@ -18,19 +18,8 @@ from geodesics._storage import VARIABLES, built, unfitted
 from geodesics._sweep.grid import AXES
 from geodesics._weights import WeightPath
 
-CERTIFIED = (  # the variables that a sweep has as a saved geodesic does
-    "objective",
-    "hamiltonian",
-    "unchecked_hamiltonian",
-    "stationarity",
-    "drift",
-    "objective_error",
-    "tol",
-    "shift",
-    "shifted_stationarity",
-    "hamiltonian_range",
-    "smoothing",
-)
+# The variables that a sweep has as a saved geodesic does.
+CERTIFIED = ("objective", "hamiltonian", "unchecked_hamiltonian", "hamiltonian_range", *SCALARS)
 WEIGHTS = {name: VARIABLES[name] for name in ("lengths", "coefficients")}
 
 

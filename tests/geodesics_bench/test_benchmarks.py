@@ -51,7 +51,7 @@ def test_the_quick_figures_learn_and_record_how(name, tmp_path):
     assert record["hardware"]["cores"] >= 1
     shallow, deep = record["cases"]
     assert deep["min COI"] < shallow["min COI"] and deep["unchecked"] > shallow["unchecked"]
-    resolved = deep["shifted stationarity"] <= 0.1 and deep["shift"] <= 0.05
+    resolved = max(deep["shifted stationarity"], deep["shift"]) <= 0.05
     assert deep["−2H/D"] == (deep["unchecked"] if resolved else None)
     assert deep["test error"] < deep["width"] / 4  # the targets' variance is the width here
     assert [imread(figure).std() > 0 for figure in tmp_path.glob("*.png")] == [True, True]

@@ -31,6 +31,8 @@ def run(network: str, samples: int, width: int = 100, effort: float = 1) -> Row:
         "intervals": intervals,
         "J": float(geodesic.objective),
         "test error": data.test_error(geodesic.model),
+        "objective error": float(geodesic.certificate.objective_error),
+        "shifted stationarity": float(geodesic.certificate.shifted_stationarity),
         "gradient s": gradient,
         "µs per sample and interval": 1e6 * gradient / (samples * intervals),
         "solve s": seconds,
