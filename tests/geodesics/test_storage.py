@@ -41,7 +41,10 @@ def test_an_approximate_path_of_version_1_opens_as_it_was_stored(tmp_path):
     np.testing.assert_allclose(geodesic.B(0.3)[0], [1.85497045, 0.38482627], rtol=1e-6)
     assert geo.diagnose(geodesic, 0.3).hamiltonian == pytest.approx(-1.54999267, rel=1e-4)
     geodesic.save(tmp_path / "again.nc")
-    xr.testing.assert_equal(xr.load_dataset(tmp_path / "again.nc")[list(stored)], stored)
+    again = xr.load_dataset(tmp_path / "again.nc")[list(stored)]
+    xr.testing.assert_equal(again.drop_dims("probe"), stored.drop_dims("probe"))
+    # The activation is probed anew, at points whose last bit depends on the processor.
+    xr.testing.assert_allclose(again, stored, rtol=1e-14, atol=0)
     assert geo.certify(geodesic.problem, geodesic).certificate.shift > 0
 
 
