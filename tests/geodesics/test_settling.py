@@ -48,18 +48,21 @@ def test_a_short_budget_still_ends_on_a_mesh_that_resolves_j(hurried, scipy_chec
 
 @pytest.mark.thorough
 def test_going_on_keeps_the_mesh_and_improves_on_the_result(hurried):
-    assert hurried.resolved and "init" in hurried.outcome.advice
+    assert "init" in hurried.outcome.advice
     again = geo.solve(ARM, init=hurried, method=geo.Direct(effort=0.3))
     assert again.history.intervals[0] == len(hurried.weights.lengths)
-    assert again.objective < hurried.objective
+    assert again.resolved and again.objective < hurried.objective
     assert again.certificate.shifted_stationarity < hurried.certificate.shifted_stationarity
 
 
 @pytest.mark.thorough
 def test_a_polish_that_ran_out_of_work_goes_on_to_its_certificate(softplus_problem):
     problem = softplus_problem(8)
-    first = geo.solve(problem, method=geo.Direct(effort=0.005, restarts=0))
-    assert first.outcome.reason == "budget" and first.weights.coefficients.shape[1] == 6
+    # Where a budget ends depends on rounding, so take the least that reaches the polish.
+    efforts = np.geomspace(0.001, 0.01, 25).tolist()
+    tries = (geo.solve(problem, method=geo.Direct(effort, restarts=0)) for effort in efforts)
+    first = next(g for g in tries if g.weights.coefficients[:, 2:].any())
+    assert first.outcome.reason == "budget"
     again = geo.solve(problem, init=first)
     assert again.certified and again.history.intervals[0] == len(first.weights.lengths)
 
