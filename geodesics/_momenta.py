@@ -15,7 +15,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from bvpax.control import repeat, replace, select, when
+from bvpax.control import repeat, replace, when
 from bvpax.kernels import kernel
 from geodesics._activations import smoothed
 from geodesics._certificate import Imbalance
@@ -33,9 +33,9 @@ from geodesics._problem import Problem
 from geodesics._weights import WeightPath
 from solvekit import Iterate, Sketch, conjugate_gradients
 
-# What conjugate gradients may leave, as a share of ‖δ‖. The first adds only 2% to the residual, so
+# What conjugate gradients may leave, as a share of ‖δ‖. The first adds only 8% to the residual, so
 # the second is asked for only within a cheap share of the steps.
-_SOLVED, _WELL_SOLVED, _CHEAP = 0.2, 1e-6, 0.1
+_SOLVED, _WELL_SOLVED, _CHEAP = 0.4, 1e-6, 0.1
 _MENDABLE = 0.4  # another round is made if it could remove this share of the residual
 _MOST_ROUNDS = 4
 # All rounds together take as many steps as this much work pays for, within the bounds.
@@ -48,6 +48,19 @@ class Fit(NamedTuple):
     momenta: Float[Array, "intervals w n"]
     shift: Float[Array, ""]
     imbalance: Imbalance
+
+    def adopted_by(self, geodesic: Geodesic) -> Geodesic:
+        return replace(
+            geodesic,
+            unchecked_hamiltonian=self.imbalance.hamiltonian,
+            trajectory=geodesic.trajectory._replace(momenta=self.momenta),
+            certificate=replace(
+                geodesic.certificate,
+                shift=self.shift,
+                shifted_stationarity=self.imbalance.stationarity,
+                hamiltonian_range=self.imbalance.hamiltonian_range,
+            ),
+        )
 
 
 def with_fitted_momenta(geodesic: Geodesic, work: float = math.inf) -> Geodesic:
@@ -63,26 +76,15 @@ def refitted(geodesic: Geodesic, work: float = math.inf) -> Geodesic:
     work_array = jnp.asarray(work, weights.lengths.dtype)
     sketch, first = _begun(given, geodesic.trajectory.momenta, work_array)
 
-    def improved(old: _Round) -> _Round:
+    def improved(state: tuple[_Round, Geodesic]) -> tuple[_Round, Geodesic]:
         """Solve on a mesh, for the residual that the round before measured, and measure again."""
-        return _judged(given, old, *_solved(given, sketch, old))
+        old, best = state
+        now, fit = _judged(given, old, *_solved(given, sketch, old))
+        # Chosen outside the kernels, which would copy the momenta.
+        better = fit.imbalance.stationarity < best.certificate.shifted_stationarity
+        return now, when(better, fit.adopted_by, best)
 
-    fit = repeat(lambda now: now.promising, improved, first).best
-
-    def adopted(geodesic: Geodesic) -> Geodesic:
-        return replace(
-            geodesic,
-            unchecked_hamiltonian=fit.imbalance.hamiltonian,
-            trajectory=geodesic.trajectory._replace(momenta=fit.momenta),
-            certificate=replace(
-                certificate,
-                shift=fit.shift,
-                shifted_stationarity=fit.imbalance.stationarity,
-                hamiltonian_range=fit.imbalance.hamiltonian_range,
-            ),
-        )
-
-    return when(fit.imbalance.stationarity < certificate.shifted_stationarity, adopted, geodesic)
+    return repeat(lambda state: state[0].promising, improved, (first, geodesic))[1]
 
 
 class _Given(eqx.Module):
@@ -106,7 +108,6 @@ class _Round(NamedTuple):
     change: Change  # δ
     residual: Change  # W/D − B σ(A)ᵀ, which is to equal −δ
     care: Float[Array, ""]  # how much tighter than usual the next integration is to be
-    best: Fit
     promising: Bool[Array, ""]  # whether to make another round
     rounds: Int[Array, ""]
     steps: Int[Array, ""]
@@ -121,15 +122,13 @@ def _begun(given: _Given, momenta: Array, work: Array) -> tuple[Sketch, _Round]:
     step_work = Level(Euler() if given.finite else RungeKutta4(), 1, 1).work(problem, intervals)
     most_steps = jnp.clip(_WORK / step_work, _FEWEST_STEPS, _MOST_STEPS)
 
-    last, inf = momenta[path.mesh.count - 1], jnp.full_like(work, jnp.inf)
+    last = momenta[path.mesh.count - 1]
     residual = path.variables[:, :1] - matrix.pull(last)
-    unmeasured = Imbalance(residual[:, 0], inf, inf, inf, jnp.stack([inf, inf]))
     return matrix.sketch(jax.random.key(0)), _Round(
         last=last,
         change=jnp.zeros_like(residual),
         residual=residual,
         care=jnp.ones_like(work),
-        best=Fit(jnp.zeros_like(momenta), inf, unmeasured),
         promising=jnp.bool(True),
         rounds=jnp.int32(0),
         steps=jnp.int32(0),
@@ -152,7 +151,7 @@ def _solved(given: _Given, sketch: Sketch, old: _Round) -> tuple[Iterate, State]
 
 
 @kernel
-def _judged(given: _Given, old: _Round, found: Iterate, last: State) -> _Round:
+def _judged(given: _Given, old: _Round, found: Iterate, last: State) -> tuple[_Round, Fit]:
     path, change = given.path, old.change + found.x
     size = path.size(given.problem.depth)
     expected = jnp.linalg.norm(change + found.residual) / size
@@ -162,18 +161,18 @@ def _judged(given: _Given, old: _Round, found: Iterate, last: State) -> _Round:
     mendable = jnp.linalg.norm(residual + change) / size + uncertainty
     steps = old.steps + found.steps + (2 if given.finite else _MEASURING_STEPS)
     affordable = (old.rounds + 1 < _MOST_ROUNDS) & (steps + _FEWEST_STEPS < old.most_steps)
-    return _Round(
+    now = _Round(
         last=last,
         change=change,
         residual=residual,
         # A sensitive sample that crosses ReLU's kink errs by more than the steps admit.
         care=old.care * jnp.clip(30 * uncertainty / expected, 1, 300),
-        best=select(stationarity < old.best.imbalance.stationarity, fit, old.best),
         promising=affordable & (mendable > _MENDABLE * stationarity),
         rounds=old.rounds + 1,
         steps=steps,
         most_steps=old.most_steps,
     )
+    return now, fit
 
 
 def _measured(given: _Given, last: State, expected_error: Array) -> Fit:

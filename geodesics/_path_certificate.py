@@ -53,8 +53,10 @@ def accuracy_for(problem: Problem, error: ArrayLike) -> Accuracy:
 
 def fitted_accuracy(problem: Problem, error: Array) -> Accuracy:
     """The same for momenta that do not follow from A(1), and so do not magnify its error."""
-    tight = accuracy_for(problem, error)
-    return tight._replace(states=jnp.maximum(tight.states, jnp.minimum(tight.momenta / 100, 1e-7)))
+    # `error` is that of the mesh alone, and the true one is usually a few times more. A stays
+    # tight: a sensitive sample's error in it is what limits the measurement.
+    tight = accuracy_for(problem, 3 * error)
+    return tight._replace(states=jnp.maximum(tight.states, jnp.minimum(tight.momenta / 300, 1e-7)))
 
 
 def sample_points(weights: WeightPath) -> tuple[Float[Array, " points"], Float[Array, " points"]]:
