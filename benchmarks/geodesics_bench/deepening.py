@@ -53,10 +53,10 @@ FINE = [
         name=f"figure1-fine-{decay}",
         width=32,
         layers=128,
-        epochs=dict.fromkeys((2, 3, 4.5, 6, 7.5, 11, 16, 23), 2000) | {32: 12000},
+        epochs=dict.fromkeys((2, 3, 4.5, 6, 7.5, 11, 16, 23), epochs) | {32: 12000},
         weight_decay=decay,
     )
-    for decay in (0.01, 0.002)
+    for decay, epochs in ((0.01, 4000), (0.002, 2000))
 ]
 
 
