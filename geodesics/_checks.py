@@ -12,30 +12,13 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 
 from bvpax.control import is_traced
 from geodesics._activations import NAMED, Activation
+from geodesics._arrays import IN_FLOAT64, as_floats, as_given, float_dtype, on_host
 
-_Array = TypeVar("_Array", Array, np.ndarray)
+_Array = TypeVar("_Array", bound=Array | np.ndarray)
 
 _DEFAULT_TOLERANCE = {"float32": 1e-2, "float64": 1e-6}
 # Rounding in A_1 reaches the certificate magnified by 1/λ, so no solve gets near eps.
 _SMALLEST_TOLERANCE = {"float32": 1e-5, "float64": 1e-12}
-
-
-def _numbers(name: str, values: Any) -> Array:
-    return jnp.asarray(values if is_traced(values) else _host_numbers(name, values))
-
-
-def _host_numbers(name: str, values: Any) -> np.ndarray:
-    try:
-        array = np.asarray(values)
-        array = np.array(array.tolist()) if array.dtype == object else array
-    except ValueError as error:
-        raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
-    if array.dtype.kind not in "biuf" and array.dtype != jnp.bfloat16:
-        raise ValueError(
-            f"{name} must hold real numbers, not {array.dtype.name}. Encode text and classes as "
-            "numbers first; the command line does that for a table."
-        )
-    return array
 
 
 def _require_finite(
@@ -48,20 +31,23 @@ def _require_finite(
         )
 
 
-def finite(name: str, values: Any) -> Array:
-    array = _numbers(name, values)
+def finite(
+    name: str, values: Any, dtype: DTypeLike | None = None, *, samples: bool = False
+) -> Array:
+    """`as_floats`, with no NaN or infinity."""
+    array = as_given(name, values)
     _require_finite(name, array, "")
-    return array
+    return as_floats(name, array, dtype, samples=samples)
 
 
-def floats(values: Any, name: str = "An array") -> Array:
-    """Whole numbers become floats, and floats keep their precision."""
-    array = finite(name, values)
-    return array.astype(jnp.result_type(array, float))
+def points(name: str, values: Any) -> Array:
+    """One point (d,), or samples (N, d)."""
+    array = as_given(name, values)
+    return finite(name, array, samples=array.ndim == 2)
 
 
 def phase_point(A: Any, B: Any, width: int, dtype: DTypeLike) -> tuple[Array, Array]:
-    A, B = finite("A", A).astype(dtype), finite("B", B).astype(dtype)
+    A, B = finite("A", A, dtype), finite("B", B, dtype)
     if A.shape != B.shape or A.ndim != 2 or A.shape[1] != width:
         raise ValueError(
             f"A and B must both have shape (samples, {width}), not {A.shape} and {B.shape}."
@@ -93,7 +79,7 @@ def _paired(inputs: _Array, targets: _Array) -> tuple[_Array, _Array]:
 
 def host_data(inputs: Any, targets: Any) -> tuple[np.ndarray, np.ndarray]:
     """As NumPy arrays, which keep float64 whatever JAX is set to."""
-    return _paired(_host_numbers("inputs", inputs), _host_numbers("targets", targets))
+    return _paired(on_host("inputs", inputs), on_host("targets", targets))
 
 
 def are_probabilities(rows: Float[Array, "n classes"]) -> Bool[Array, ""]:
@@ -130,19 +116,20 @@ def _class_probabilities(targets: Array, dtype: DTypeLike) -> Array:
 def data(
     inputs: Any, targets: Any, classify: bool
 ) -> tuple[Float[Array, "n d_in"], Float[Array, "n d_out"]]:
-    inputs, targets = _paired(_numbers("inputs", inputs), _numbers("targets", targets))
-    dtype = jnp.result_type(inputs.dtype, *([] if classify else [targets.dtype]), float)
+    inputs, targets = _paired(as_given("inputs", inputs), as_given("targets", targets))
+    dtype = float_dtype(inputs) if classify else float_dtype(inputs, targets)
     if dtype.name not in _DEFAULT_TOLERANCE:
         raise ValueError(f"{dtype} is too coarse to solve in. Cast the data to float32 or float64.")
+    targets = as_floats("targets", targets, None if classify else dtype, samples=not classify)
     if classify:
-        targets = _class_probabilities(targets, dtype)
-    return inputs.astype(dtype), targets.astype(dtype)
+        targets = _class_probabilities(targets, dtype).astype(dtype)
+    return as_floats("inputs", inputs, dtype, samples=True), targets
 
 
 def sample_weights(weights: Any, samples: int, dtype: DTypeLike) -> Float[Array, " n"]:
     if weights is None:
         return jnp.ones(samples, dtype)
-    array = _numbers("sample_weights", weights).astype(dtype)
+    array = as_floats("sample_weights", as_given("sample_weights", weights), dtype)
     if array.shape != (samples,):
         raise ValueError(
             f"sample_weights has shape {array.shape}, but there are {samples} samples. "
@@ -173,7 +160,7 @@ def enough_layers(layers: int, depth: ArrayLike) -> None:
 
 
 def positive(name: str, value: ArrayLike, dtype: DTypeLike) -> Float[Array, ""]:
-    array = _numbers(name, value).astype(dtype)
+    array = as_floats(name, as_given(name, value), dtype)
     if array.ndim:
         raise ValueError(f"{name} must be one number. To try several, map `solve` with `vmap`.")
     if not is_traced(array) and not 0 < float(array) < np.inf:
@@ -190,7 +177,7 @@ def non_negative(name: str, value: ArrayLike) -> None:
 
 
 def depths(p: ArrayLike, dtype: DTypeLike) -> Array:
-    array = jnp.asarray(p, dtype)
+    array = as_floats("p", p, dtype)
     if not is_traced(p) and not np.all((np.asarray(p) >= 0) & (np.asarray(p) <= 1)):
         raise ValueError(f"p must lie in [0, 1], not {p}.")
     return array
@@ -233,12 +220,7 @@ def tolerance(tol: float | None, dtype: jnp.dtype) -> float:
     if not 0 < tol < 1:
         raise ValueError(f"tol must lie between 0 and 1, not {tol}.")
     if tol < (least := _SMALLEST_TOLERANCE[dtype.name]):
-        advice = ""
-        if dtype == jnp.float32:
-            advice = (
-                ", or solve in float64: set JAX_ENABLE_X64=1 and pass float64 arrays "
-                "(--dtype float64 on the command line)"
-            )
+        advice = f", or solve in float64: {IN_FLOAT64}" if dtype == jnp.float32 else ""
         raise ValueError(
             f"A tolerance of {tol:g} is beyond {dtype}. Use a tol of at least {least:g}{advice}."
         )

@@ -11,13 +11,19 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from bvpax import Mesh
 from geodesics import _checks as checks
 from geodesics._activations import Activation, as_activation
+from geodesics._arrays import as_floats, as_given, float_dtype
 from geodesics._dynamics import on_polygon, pad_rows, through_layers
 from geodesics._integrate import Accuracy, Interval, State
 from geodesics._weights import WeightPath, layers_near_identity, near_identity
 
 
+def _inputs(values: ArrayLike, like: Array, samples: bool = False) -> Array:
+    array = values if isinstance(values, jax.Array) else as_given("inputs", values)
+    return as_floats("inputs", array, float_dtype(array, like), samples=samples)
+
+
 def _column(x: ArrayLike, in_size: int, like: Array) -> Float[Array, "w 1"]:
-    x = jnp.asarray(x)
+    x = _inputs(x, like)
     if x.shape != (in_size,):
         raise ValueError(
             f"The model takes one input of shape ({in_size},), not {x.shape}. "
@@ -27,10 +33,10 @@ def _column(x: ArrayLike, in_size: int, like: Array) -> Float[Array, "w 1"]:
 
 
 def _columns(inputs: ArrayLike, in_size: int, like: Array) -> State:
-    inputs = jnp.asarray(inputs)
+    inputs = _inputs(inputs, like, samples=True)
     if inputs.shape[1:] != (in_size,):
         raise ValueError(f"inputs must have shape (samples, {in_size}), not {inputs.shape}.")
-    return pad_rows(inputs.astype(jnp.result_type(inputs, like)).T, like.shape[-2])
+    return pad_rows(inputs.T, like.shape[-2])
 
 
 class LeakyResNet(eqx.Module):

@@ -137,7 +137,7 @@ def kernel_flow(
         nonlinearity: as in `closure_flow`. Without one, the flow is exact.
     """
     given = {"input_kernel": input_kernel, "target_kernel": target_kernel, "start": start}
-    kernels = [checks.floats(values, name) for name, values in given.items()]
+    kernels = [checks.finite(name, values) for name, values in given.items()]
     if {K.shape for K in kernels} != {kernels[0].shape[:1] * 2}:
         raise ValueError(f"The kernels must be square and alike, not {[K.shape for K in kernels]}.")
     kernels = jnp.stack(kernels)

@@ -36,7 +36,7 @@ def projectors(cell_size: int = 1) -> Float[np.ndarray, "5 n n"]:
 
 def eigenvalues(name: str, values: Any) -> Eigenvalues:
     """Checked, and with a zero for I if that is left out."""
-    array = checks.floats(values, name)
+    array = checks.finite(name, values)
     if array.shape[-1:] not in ((4,), (5,)) or (
         not is_traced(array) and np.min(np.asarray(array)) < 0
     ):
@@ -59,7 +59,7 @@ def modes_of(
     Args:
         concept, context: two values each, with equal cells. By default those of `design`.
     """
-    samples = len(K := checks.floats(kernel, "kernel"))
+    samples = len(K := checks.finite("kernel", kernel))
     if concept is None and context is None:
         concept, context = design(max(samples // 4, 1))
     cells = Design.of(concept, context)

@@ -39,7 +39,7 @@ def trained_layers(
         tol: the integrator's. With a kink, 1e-5 is far quicker than the default.
     """
     inputs, targets = checks.data(inputs, targets, classify=False)
-    matrices = [checks.finite("weights", W).astype(inputs.dtype) for W in weights]
+    matrices = [checks.finite("weights", W, inputs.dtype) for W in weights]
     sizes = [inputs.shape[1], *map(len, matrices)]
     if not matrices or [W.shape[::-1] for W in matrices] != list(itertools.pairwise(sizes)):
         shapes = [W.shape for W in matrices]
@@ -47,7 +47,7 @@ def trained_layers(
     if readout is None:
         ridge, weight_decay = penalties(ridge, weight_decay, inputs)
     else:
-        readout = checks.finite("readout", readout).astype(inputs.dtype)
+        readout = checks.finite("readout", readout, inputs.dtype)
     rates, t = jnp.array([ridge, weight_decay], inputs.dtype), checked_times("t", t, inputs.dtype)
     return reached(_trained(inputs, targets, (matrices, readout), t, rates, nonlinearity, tol))
 

@@ -14,6 +14,7 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from bvpax.control import is_traced, replace
 from bvpax.kernels import kernel
 from geodesics import _checks as checks
+from geodesics._arrays import as_floats
 from geodesics._outcome import SolveError
 from geodesics._progress import tracked
 
@@ -31,7 +32,7 @@ class GaussianMixture(eqx.Module):
     log_weights: Float[Array, " k"]
 
     def __init__(self, means: Any, deviation: ArrayLike, weights: Any = None) -> None:
-        self.means = jnp.atleast_2d(checks.floats(means, "means"))
+        self.means = jnp.atleast_2d(checks.points("means", means))
         self.deviation = checks.positive("deviation", deviation, self.means.dtype)
         weights = checks.sample_weights(weights, len(self.means), self.means.dtype)
         self.log_weights = jnp.log(weights / jnp.sum(weights))
@@ -41,12 +42,14 @@ class GaussianMixture(eqx.Module):
         return replace(self, deviation=jnp.hypot(self.deviation, noise))
 
     def log_density(self, y: Float[ArrayLike, " d"]) -> Float[Array, ""]:
-        each = jax.scipy.stats.norm.logpdf(jnp.asarray(y), self.means, self.deviation).sum(axis=1)
+        each = jax.scipy.stats.norm.logpdf(as_floats("y", y), self.means, self.deviation).sum(
+            axis=1
+        )
         return jax.nn.logsumexp(each + self.log_weights)
 
     def score(self, y: Float[ArrayLike, " d"]) -> Float[Array, " d"]:
         """∇ln P."""
-        return jax.grad(self.log_density)(checks.floats(y))
+        return jax.grad(self.log_density)(checks.finite("y", y))
 
     def sample(self, key: PRNGKeyArray, count: int) -> Float[Array, "count d"]:
         first, second = jax.random.split(key)
@@ -58,7 +61,7 @@ def denoise(
     field: Field, noisy: Float[ArrayLike, "*n d"], noise: ArrayLike
 ) -> Float[Array, "*n d"]:
     """y + s²·g(y), for noise of deviation s."""
-    noisy = checks.floats(noisy, "noisy")
+    noisy = checks.points("noisy", noisy)
     return noisy + jnp.square(noise) * jnp.vectorize(lambda y: field(y), signature="(d)->(d)")(
         noisy
     )
@@ -68,7 +71,7 @@ def denoising_loss(
     field: Field, clean: Float[ArrayLike, "n d"], noise: ArrayLike, *, key: PRNGKeyArray
 ) -> Float[Array, ""]:
     """The mean of ‖x − denoise(x + s·ε)‖². It exceeds that of ∇ln P by s⁴ E‖g − ∇ln P‖²."""
-    clean = checks.floats(clean, "clean")
+    clean = checks.points("clean", clean)
     noisy = clean + noise * jax.random.normal(key, clean.shape, clean.dtype)
     return jnp.mean(jnp.sum((clean - denoise(field, noisy, noise)) ** 2, axis=-1))
 
@@ -92,8 +95,10 @@ def fit_denoiser(
     """
     if min(operator.index(steps), operator.index(batch_size)) < 1:
         raise ValueError("steps and batch_size must be 1 or more.")
-    if not isinstance(data, eqx.Module) and (data := checks.floats(data, "data")).ndim != 2:
-        raise ValueError(f"data must have shape (samples, d), not {data.shape}.")
+    if not isinstance(data, eqx.Module):
+        data = checks.points("data", data)
+        if data.ndim != 2:
+            raise ValueError(f"data must have shape (samples, d), not {data.shape}.")
     parameters = eqx.filter(field, eqx.is_inexact_array)
     noise = checks.positive("noise", noise, jnp.result_type(*jax.tree.leaves(parameters)))
     optimizer = optimizer or optax.adam(optax.cosine_decay_schedule(0.01, steps))

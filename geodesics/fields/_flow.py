@@ -11,6 +11,7 @@ from jaxtyping import Array, ArrayLike, Float
 from bvpax.kernels import kernel
 from geodesics import _checks as checks
 from geodesics._activations import Activation, as_activation
+from geodesics._arrays import as_floats
 from geodesics._dynamics import has_bias
 from geodesics._integrate import typical_size
 from geodesics._trajectory import checked_times, integrated, reached
@@ -35,17 +36,17 @@ class GradientFlow(eqx.Module):
     tol: float | None = eqx.field(static=True, default=None)
 
     def energy(self, a: Float[ArrayLike, " d"], p: ArrayLike = 0.0) -> Float[Array, ""]:
-        a, potential = jnp.asarray(a), getattr(self.potential, "potential", self.potential)
+        a, potential = as_floats("a", a), getattr(self.potential, "potential", self.potential)
         return self.depth / 2 * jnp.sum(a**2) - potential(*((a, p) if self.varying else (a,)))
 
     def velocity(self, a: Float[ArrayLike, " d"], p: ArrayLike = 0.0) -> Float[Array, " d"]:
-        return -jax.grad(self.energy)(checks.floats(a), p)
+        return -jax.grad(self.energy)(checks.finite("a", a), p)
 
     def path(
         self, a: Float[ArrayLike, " d"], p: Any
     ) -> tuple[Float[Array, "*p d"], Float[Array, "*p"]]:
         """The point at the depths p, and ∫‖da/dp‖² up to each."""
-        if (a := checks.floats(a, "a")).ndim != 1:
+        if (a := checks.finite("a", a)).ndim != 1:
             raise ValueError(
                 f"The flow takes one point, not shape {a.shape}. Use jax.vmap for more."
             )
@@ -77,7 +78,7 @@ def lyapunov(
 
     σ must not decrease, and any bias is W's last column.
     """
-    a, W, sigma = checks.floats(a, "a"), checks.floats(W, "W"), as_activation(activation)
+    a, W, sigma = checks.finite("a", a), checks.finite("W", W), as_activation(activation)
     V, bias = W[:, : len(W)], W[:, -1] * has_bias(W)
     # ∫ u σ′(u) du from 0 to a is, by parts, a times the mean of σ(a) − σ(u).
     one = jnp.ones((), a.dtype)

@@ -14,6 +14,7 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from bvpax.control import is_traced
 from geodesics import _checks as checks
 from geodesics._activations import Activation, as_activation
+from geodesics._arrays import as_floats
 
 Vector = Float[Array, " d"]
 
@@ -34,7 +35,8 @@ class Hidden(eqx.Module):
     activation: Activation
 
     def __init__(self, weights: Sequence, biases: Sequence | None, activation: str | Activation):
-        self.weights, self.activation = list(map(checks.floats, weights)), as_activation(activation)
+        self.weights = [checks.finite("weights", W) for W in weights]
+        self.activation = as_activation(activation)
         shapes = [W.shape for W in self.weights]
         chained = all(first[:1] == then[1:] for first, then in itertools.pairwise(shapes))
         if {len(shape) for shape in shapes} != {2} or not chained:
@@ -42,12 +44,12 @@ class Hidden(eqx.Module):
                 f"weights must be matrices (outputs, inputs) that chain, not {shapes}."
             )
         zeros = [jnp.zeros_like(W[:, 0]) for W in self.weights]
-        self.biases = zeros if biases is None else list(map(checks.floats, biases))
+        self.biases = zeros if biases is None else [checks.finite("biases", b) for b in biases]
         if [b.shape for b in self.biases] != [b.shape for b in zeros]:
             raise ValueError(f"biases must have the shapes {[b.shape for b in zeros]}.")
 
     def __call__(self, x: Float[ArrayLike, " d"]) -> Float[Array, " width"]:
-        values, size = jnp.asarray(x), self.weights[0].shape[1]
+        values, size = as_floats("x", x), self.weights[0].shape[1]
         if values.shape != (size,):
             raise ValueError(
                 f"A field takes one point of shape ({size},), not {values.shape}. For a batch, use "
@@ -58,7 +60,8 @@ class Hidden(eqx.Module):
         return values
 
     def readout(self, values: Any, *rows: int) -> Array:
-        if (array := checks.floats(values)).shape != (shape := (*rows, len(self.weights[-1]))):
+        array, shape = checks.finite("The readout", values), (*rows, len(self.weights[-1]))
+        if array.shape != shape:
             raise ValueError(f"The readout must have shape {shape}, not {array.shape}.")
         return array
 
@@ -165,4 +168,4 @@ class ImplicitField(eqx.Module):
         return self.readout @ self.hidden(x)
 
     def __call__(self, x: Float[ArrayLike, " d"]) -> Vector:
-        return jax.grad(self.potential)(checks.floats(x))
+        return jax.grad(self.potential)(checks.finite("x", x))

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import geodesics as geo
+from geodesics import fields
 
 X = np.arange(12.0).reshape(4, 3)
 Y = X[:, :2] ** 2
@@ -19,6 +20,15 @@ Y = X[:, :2] ** 2
         ({"targets": Y[:3]}, "inputs has 4 rows but targets has 3"),
         ({"inputs": np.where(X == 5, np.nan, X)}, r"inputs has 1 NaN.*\[1, 2\]"),
         ({"targets": np.where(Y == 0, np.inf, Y)}, "targets has 1 NaN or infinite"),
+        ({"inputs": np.ma.masked_values(X, 5)}, "inputs has 1 masked"),
+        ({"inputs": list(np.ma.masked_greater(X, 9))}, "inputs has 2 masked"),
+        ({"targets": [0, 1, np.ma.masked, 2]}, "targets has 1 masked"),
+        ({"sample_weights": np.ma.masked_equal([1, 9, 1, 1], 9)}, "sample_weights has 1 masked"),
+        ({"inputs": pd.DataFrame(X).astype("Int64").replace(5, pd.NA)}, "1 (missing|NaN)"),
+        ({"targets": [0, None, 1, 2]}, "targets has 1 missing"),
+        ({"inputs": 2**62 + np.arange(4)}, "float64 would keep 1 of its 4"),
+        ({"inputs": pd.DataFrame({"t": 2**62 + np.arange(4), "x": X[:, 0]})}, "Column 't'"),
+        ({"inputs": 10**9 + np.arange(4), "targets": Y.astype("f4")}, "float32 would keep"),
         ({"inputs": X[:0], "targets": Y[:0]}, "no rows"),
         ({"inputs": X[:, :0]}, "no columns"),
         ({"inputs": X[..., None]}, "Flatten"),
@@ -51,6 +61,69 @@ def test_a_bad_problem_names_the_cause(changes, message):
     for caller in (build, jax.jit(build)):
         with pytest.raises(ValueError, match=message):
             caller()
+
+
+STEPS = np.arange(60)
+
+
+@pytest.mark.parametrize(
+    ("column", "message"),
+    [
+        (1.7e9 + STEPS, "would keep 1 of its 60 distinct values"),
+        (-3e8 - 7.0 * STEPS, "would keep 14 of its 60"),
+        (1.7e15 + STEPS, "would keep 1 of"),
+        (1 + 1e-10 * STEPS, "would keep 1 of"),
+        (5 * 10**12 + STEPS, "would keep 1 of"),
+        (1e39 * STEPS, "too large for float32"),
+        (1e-44 * STEPS, "too small for float32"),
+    ],
+)
+def test_a_column_that_float32_would_destroy_is_refused(column, message):
+    table = np.stack([STEPS, column], axis=1)
+    with jax.enable_x64(False):
+        model = geo.FiniteLeakyResNet.init(2, 1, 1.0, 2, key=jax.random.key(0))
+        for call in (
+            lambda: geo.Problem(table, STEPS),
+            lambda: geo.Problem(STEPS, table),
+            lambda: model.activations(table),
+        ):
+            with pytest.raises(ValueError, match=f"Column 1 of .*{message}.*JAX_ENABLE_X64=1"):
+                call()
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        np.ma.masked_values(0.1 * STEPS, -9999),
+        np.full(60, 1.7e9 + 1),
+        np.diff(np.linspace(0, 1, 61)),  # constant but for rounding
+        np.exp(-4.0 * STEPS),  # only the tail underflows
+        1.7e9 + 3600.0 * STEPS,
+        1e7 + STEPS,  # close together, but exact
+        10**10 * STEPS,  # beyond int32
+        STEPS > 30,
+    ],
+)
+def test_harmless_rounding_is_accepted(column):
+    with jax.enable_x64(False):
+        problem = geo.Problem(column, STEPS)
+    np.testing.assert_array_equal(problem.inputs[:, 0], np.asarray(column, "f4"))
+
+
+def test_models_and_fields_refuse_masked_entries():
+    key, point = jax.random.key(0), np.ma.masked_values([1.0, -9999], -9999)
+    model = geo.LeakyResNet.init(2, 1, 1.0, key=key)
+    field = fields.ExplicitField.init(2, [3], key=key)
+    for call in (
+        model,
+        field,
+        lambda point: model.activations([point], 0.5),
+        lambda point: fields.fit_denoiser(field, [point, point], 0.1, key=key),
+        lambda point: fields.ImplicitField([[point]], [1.0]),
+        fields.GaussianMixture([[0, 0]], 1.0).log_density,
+    ):
+        with pytest.raises(ValueError, match="masked entries"):
+            call(point)
 
 
 @pytest.mark.parametrize(
