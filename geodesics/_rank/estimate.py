@@ -23,6 +23,8 @@ def estimate_rank(
     inputs: Any,
     targets: Any,
     *,
+    groups: Any = None,
+    standardize: bool | None = None,
     effort: float = 1.0,
     max_samples: int = 2000,
     dtype: DTypeLike = np.float32,
@@ -32,13 +34,14 @@ def estimate_rank(
     """The fewest dimensions through which the inputs can predict the targets.
 
     It deepens a ReLU network until its bottleneck is plain, and checks on held-out samples that
-    one direction fewer does not do. Shifting, rotating or rescaling the inputs or the targets as a
-    whole changes nothing, so columns in different units must be standardised first. Ctrl-C returns
-    the evidence so far.
+    one direction fewer does not do. Ctrl-C returns the evidence so far.
 
     Args:
-        inputs, targets: (N, d_in) and (N, d_out) numbers, or (N,) for one column. The rows must
-            be independent samples; a fifth of them is held out.
+        inputs, targets: (N, d_in) and (N, d_out) numbers, or (N,) for one column. A fifth of the
+            rows is held out, and rows with the same inputs stay on one side.
+        groups: N values of any kind. Rows that share one, such as a subject's, stay on one side.
+        standardize: whether to give each column a variance of 1. By default that is done to the
+            inputs or the targets if their columns' units plainly differ, and the result says so.
         effort: scales the training of each network.
         max_samples: the most to fit, and the most to hold out. They are drawn at random.
         dtype: of the networks. An integer needs no more than float32, which is twice as fast.
@@ -48,7 +51,7 @@ def estimate_rank(
     if not 0 < effort < math.inf:
         raise ValueError(f"effort must be positive and finite, not {effort}.")
     split_key, start_key = jax.random.split(jax.random.key(0) if key is None else key)
-    task = prepare(inputs, targets, max_samples, split_key)
+    task = prepare(inputs, targets, max_samples, split_key, groups, standardize)
     if task.most == 0:
         side = "inputs" if task.targets.shape[1] else "targets"
         return _estimate(task, [], 0, True, f"The {side} are constant.")
@@ -127,6 +130,7 @@ def _estimate(
         message=message,
         threshold=threshold * task.target_variance,
         target_variance=task.target_variance,
+        standardized=task.standardized,
         evidence=_evidence(verdicts),
         baselines=xr.Dataset(
             {"pca_error": ("rank", left), "regression_error": ("rank", errors)}, {"rank": ranks}
@@ -135,5 +139,6 @@ def _estimate(
         regression_rank=int(np.argmin(errors + threshold * ranks)),
         samples=len(task.inputs),
         test_samples=len(task.test_inputs),
+        test_groups=len(task.constant_errors),
         geodesic=last.fit.geodesic if last else None,
     )

@@ -41,14 +41,16 @@ class RankEstimate:
         low, high: the range that the evidence spans.
         confident: whether that is one number, and a network with a direction fewer did worse.
         message: the verdict, in words.
-        threshold: a direction that explains less of the targets' variance than this, in their
-            own units, is not counted.
-        target_variance: the targets' total variance.
+        threshold: a direction that explains less of the targets' variance than this is not counted.
+        target_variance: the targets' total variance. Like the threshold, it is in their own units
+            unless they were standardised.
+        standardized: "inputs", "targets", "inputs and targets", or "" if neither were.
         evidence: by depth. Errors, thresholds and worths are shares of `target_variance`.
         baselines: by rank, the share of the targets' variance that PCA leaves, and the held-out
             error of reduced-rank regression.
         pca_rank, regression_rank: what those give at the same threshold.
         samples, test_samples: how many were fitted and held out.
+        test_groups: how many independent groups the held-out samples are.
         geodesic: the last network, from the inputs' scaled principal components to the targets'.
             It is None if either is constant.
     """
@@ -60,12 +62,14 @@ class RankEstimate:
     message: str
     threshold: float
     target_variance: float
+    standardized: str
     evidence: xr.Dataset
     baselines: xr.Dataset
     pca_rank: int
     regression_rank: int
     samples: int
     test_samples: int
+    test_groups: int
     geodesic: Geodesic | None
 
     def __repr__(self) -> str:
@@ -76,11 +80,14 @@ class RankEstimate:
         problem = self.geodesic.problem
         share = self.threshold / self.target_variance
         error = float(self.baselines.regression_error.sel(rank=self.regression_rank))
+        grouped = f" in {self.test_groups} groups" if self.test_groups < self.test_samples else ""
+        units = f"each column of the {self.standardized} was standardised"
         rows = {
             "verdict": self.message,
+            **({"units": units} if self.standardized else {}),
             "threshold": f"{self.threshold:.3g}, which is {share:.2%} of the targets' variance",
             "network": f"width {problem.width}, λ = {problem.weight_decay:.3g}, {problem.dtype}",
-            "samples": f"{self.samples} fitted, {self.test_samples} held out",
+            "samples": f"{self.samples} fitted, {self.test_samples} held out{grouped}",
             "PCA of targets": f"rank {self.pca_rank}",
             "linear fit": f"rank {self.regression_rank}, with a test error of {error:.2%}",
         }
