@@ -14,6 +14,8 @@ Groups = Int[np.ndarray, " n"]  # numbered from 0, in the order of their first r
 _FEWEST_DISTINCT = 10  # fewer different rows are the levels of a category
 _BEYOND_CHANCE = 10.0  # times the repeats that independent columns would give
 _CROWD = 10.0  # times the usual number of equal rows
+_ROUNDING = 128  # machine epsilons of a column's size. GPT-2's layers differ by up to 30.
+_BLOCK = 8  # columns at a time
 
 
 def groups_of(*tables: Any, groups: Any = None, classes: Groups | None = None) -> Groups:
@@ -25,7 +27,7 @@ def groups_of(*tables: Any, groups: Any = None, classes: Groups | None = None) -
         classes: the codes of the labels, if the task has any.
     """
     found = _copies([_matrix(table) for table in tables], classes)
-    return found if groups is None else joined(found, _given(groups, len(found)))
+    return found if groups is None else _joined(found, given(groups, len(found)))
 
 
 def held_out(
@@ -41,7 +43,7 @@ def held_out(
         rarity = np.argsort(np.argsort(np.bincount(classes)))
         strata = pd.Series(rarity[classes]).groupby(groups).min().to_numpy()
     wanted = np.maximum(np.round(share * np.bincount(strata, sizes)), 1)[strata]
-    queue = np.lexsort((order[_firsts(groups)], sizes > wanted))  # what cannot fit comes last
+    queue = np.lexsort((order[firsts(groups)], sizes > wanted))  # what cannot fit comes last
     waiting = pd.Series(sizes[queue]).groupby(strata[queue])
     fits = waiting.cumsum() - sizes[queue] / 2 < wanted[queue]
     taken = (fits | (waiting.cumcount() == 0)) & (waiting.cumcount(ascending=False) > 0)
@@ -50,30 +52,30 @@ def held_out(
     return np.isin(groups, queue[taken], kind="table")
 
 
-def joined(first: Groups, second: Groups) -> Groups:
+def _joined(first: Groups, second: Groups) -> Groups:
     """The finest groups that split none of either."""
-    return connected(first, np.arange(len(first)), _firsts(second)[second])
-
-
-def connected(groups: Groups, rows: np.ndarray, partners: np.ndarray) -> Groups:
-    """The groups, once each of `rows` has been put with its partner."""
-    roots, ends = np.arange(groups.max() + 1), np.stack([groups[rows], groups[partners]])
-    while np.any((pairs := roots[ends])[0] != pairs[1]):
-        np.minimum.at(roots, pairs.max(axis=0), pairs.min(axis=0))
+    roots, links = np.arange(first.max() + 1), np.stack([first, first[firsts(second)][second]])
+    while np.any((ends := roots[links])[0] != ends[1]):
+        np.minimum.at(roots, ends.max(axis=0), ends.min(axis=0))
         while np.any(roots[roots] != roots):
             roots = roots[roots]
-    return _numbered(roots[groups])
+    return _numbered(roots[first])
+
+
+def crossed(first: Groups, second: Groups) -> Groups:
+    """Rows share a number if they do in both."""
+    return _numbered(first * (second.max() + 1) + second)
 
 
 def _numbered(values: Any) -> Groups:
     return pd.factorize(values)[0]
 
 
-def _firsts(groups: Groups) -> Int[np.ndarray, " groups"]:
+def firsts(groups: Groups) -> Int[np.ndarray, " groups"]:
     return np.flatnonzero(np.diff(np.maximum.accumulate(groups), prepend=-1))
 
 
-def _given(groups: Any, samples: int) -> Groups:
+def given(groups: Any, samples: int) -> Groups:
     # As a list, masked entries are None, and a tensor's are numbers.
     values = np.array(groups.tolist() if hasattr(groups, "tolist") else groups, object)
     if values.shape not in ((samples,), (samples, 1)):
@@ -95,11 +97,32 @@ def _matrix(table: Any) -> Shaped[np.ndarray, "n d"]:
     return np.asarray(table).reshape(len(table), -1)
 
 
-def _equal_rows(table: Shaped[np.ndarray, "n d"]) -> Groups:
-    if pd.Index(table[:, 0]).is_unique:
-        return np.arange(len(table))
-    rows = np.add(table, table.dtype.type(0), order="C")  # −0 becomes 0
-    return _numbered(rows.view(f"V{rows[0].nbytes}").ravel().astype(object))
+def _equal_in(table: Shaped[np.ndarray, "n d"]) -> Groups:
+    """To within rounding, since a network gives one input other last bits in another batch."""
+    rounding = _ROUNDING * np.finfo(table.dtype).eps if table.dtype.kind == "f" else 0
+    low, high = table.min(axis=0).astype(float), table.max(axis=0).astype(float)
+    sizes, ranges = (np.maximum(v, np.median(v)) for v in (np.maximum(high, -low), high - low))
+    tolerance = np.minimum(rounding * sizes, 1e-3 * ranges)
+    # Along a random direction, equal rows are neighbours.
+    direction = np.random.default_rng(0).normal(size=len(low)) / np.where(ranges > 0, ranges, 1)
+    blocks = [slice(first, first + _BLOCK) for first in range(0, len(low), _BLOCK)]
+    order = np.argsort(sum((table[:, b] - low[b]) @ direction[b] for b in blocks))
+    same = np.arange(1, len(table))  # the places in that order that repeat the one before
+    for b in blocks:
+        steps = np.subtract(table[order[same], b], table[order[same - 1], b], dtype=float)
+        same = same[np.all(np.abs(steps) <= tolerance[b], axis=1)]
+    numbers = np.empty_like(order)
+    numbers[order] = np.cumsum(np.bincount(same, minlength=len(table)) == 0)
+    return _numbered(numbers)
+
+
+def equal_rows(*tables: Shaped[np.ndarray, "n _"]) -> Groups:
+    """Rows share a number if they are equal in all the tables."""
+    equal = np.zeros(len(tables[0]), int)
+    for table in tables:
+        if equal.max() < len(equal) - 1:
+            equal = crossed(equal, _equal_in(table))
+    return equal
 
 
 def _copies(tables: list[np.ndarray], classes: Groups | None) -> Groups:
@@ -107,24 +130,20 @@ def _copies(tables: list[np.ndarray], classes: Groups | None) -> Groups:
 
     To hold out all samples at such a point would ask about a category that was never seen.
     """
-    rows, each = np.arange(len(tables[0])), []
-    equal = np.zeros_like(rows)
-    for table in tables:
-        each.append(_equal_rows(table))
-        equal = _numbered(equal * len(rows) + each[-1])
-        if equal.max() == rows[-1]:
-            return rows
+    rows, equal = np.arange(len(tables[0])), equal_rows(*tables)
+    if equal.max() == rows[-1]:
+        return rows
     classes = np.zeros_like(rows) if classes is None else classes
-    counts, firsts = np.bincount(equal), _firsts(equal)
+    counts, first = np.bincount(equal), firsts(equal)
     if len(counts) < _FEWEST_DISTINCT or len(counts) <= classes.max() + 1:
         return rows
     # Such as the origin after a ReLU, or the point to which a class has collapsed.
-    much = np.minimum(len(rows) / 5, np.bincount(classes)[classes[firsts]] / 2)
+    much = np.minimum(len(rows) / 5, np.bincount(classes)[classes[first]] / 2)
     natural = counts > np.maximum(much, _CROWD * np.median(counts))
-    for table, own in zip(tables, each, strict=True):
-        if own.max() == equal.max():
-            natural |= _by_chance(table[firsts], counts)
-    return _numbered(np.where(natural[equal], rows, firsts[equal]))
+    for distinct in (table[first] for table in tables):
+        if len(tables) == 1 or _equal_in(distinct).max() == equal.max():
+            natural |= _by_chance(distinct, counts)
+    return _numbered(np.where(natural[equal], rows, first[equal]))
 
 
 def _by_chance(

@@ -79,7 +79,8 @@ def record(
         model: a name such as "openai-community/gpt2" or "facebook/dinov2-small", a folder, or a
             model of one of those families that is already loaded.
         inputs: texts; or RGB images (N, height, width, 3) from 0 to 1 or as bytes. Images get
-            ImageNet's normalisation, and are neither resized nor cropped.
+            ImageNet's normalisation, and are neither resized nor cropped, so the model's patches
+            must divide their height and width.
         tokenizer: by default the one that has the model's name.
         read: a text's "last" token, an image's "class" token, or the "mean" of tokens or patches.
     """
@@ -99,7 +100,7 @@ def record(
         tokenizer = tokenizer or transformers.AutoTokenizer.from_pretrained(model.name_or_path)
         samples, prepared = _tokens(tokenizer, inputs, model.config.n_positions), _text_batch
     else:
-        samples, prepared = _images(inputs), _image_batch
+        samples, prepared = _images(inputs, model.config.patch_size), _image_batch
 
     parts = []
     for first in tracked(range(0, len(samples), operator.index(batch_size)), "recording", progress):
@@ -120,7 +121,7 @@ def _tokens(tokenizer: Any, texts: Any, most: int) -> list[list[int]]:
     return tokens
 
 
-def _images(images: Any) -> Float[np.ndarray, "n height width 3"]:
+def _images(images: Any, patch: Any) -> Float[np.ndarray, "n height width 3"]:
     array = as_array(images, "The array of images") / (
         255 if np.asarray(images[0]).dtype == np.uint8 else 1
     )
@@ -128,6 +129,14 @@ def _images(images: Any) -> Float[np.ndarray, "n height width 3"]:
         raise ValueError(
             f"Images must have shape (N, height, width, 3), with bytes or values from 0 to 1. "
             f"These have shape {array.shape}, and values from {array.min():g} to {array.max():g}."
+        )
+    if np.any(np.mod(array.shape[1:3], patch)):
+        (height, width), sides = array.shape[1:3], np.broadcast_to(patch, 2)
+        fitting = np.ceil(array.shape[1:3] / sides).astype(int) * sides
+        raise ValueError(
+            f"This model's patches of {sides[0]} × {sides[1]} pixels do not divide images of "
+            f"{height} × {width}, so it would not see their edges. Resize or pad them, for example "
+            f"to {fitting[0]} × {fitting[1]}."
         )
     return array
 
@@ -202,16 +211,22 @@ def _recorded(model: Any, layout: _Layout, arguments: dict, weights: Weights) ->
     )
 
 
-def ablate_gelu(recording: Recording, concept: Any, context: Any) -> xr.Dataset:
+def ablate_gelu(
+    recording: Recording, concept: Any, context: Any, *, groups: Any = None
+) -> xr.Dataset:
     """The abstraction score and the accuracy across contexts, with and without each block's GELU.
 
-    The dimension `features` has the four arrays of the `Recording`.
+    The dimension `features` has the four arrays of the `Recording`. `groups` is as in
+    `analyze_layers`.
     """
     names, blocks = list(Recording._fields[1:]), np.arange(1, len(recording.output) + 1)
     measures = {"abstraction": abstraction, "cross_context_accuracy": cross_context_accuracy}
 
     def table(measure: Callable) -> tuple:
-        values = [[measure(x, concept, context) for x in arrays] for arrays in recording[1:]]
+        values = [
+            [measure(x, concept, context, groups=groups) for x in arrays]
+            for arrays in recording[1:]
+        ]
         return ("features", "block"), np.array(values)
 
     variables = {name: table(measure) for name, measure in measures.items()}

@@ -8,6 +8,7 @@ from jaxtyping import Float, Int, PRNGKeyArray
 
 from geodesics import _checks as checks
 from geodesics import _splits as splits
+from geodesics._leaks import warn_of_leaks
 from geodesics._rank.units import Samples, in_one_unit
 
 _LEAST_SAMPLES = 20
@@ -102,6 +103,7 @@ def prepare(
     (inputs, x_scaled), (targets, y_scaled) = (
         in_one_unit(side[rows], standardize) for side in (inputs, targets)
     )
+    warn_of_leaks([inputs], np.arange(len(rows)) >= n)
     (X, *_), (Y, shares, variance) = _components(inputs), _components(targets)
     sides = " and ".join(["inputs"] * x_scaled + ["targets"] * y_scaled)
     test_groups = np.unique(groups[tested], return_inverse=True)[1]

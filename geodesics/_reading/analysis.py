@@ -1,6 +1,8 @@
 """Every measure of every layer, as one dataset."""
 
+import contextlib
 import operator
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -8,7 +10,10 @@ import numpy as np
 import xarray as xr
 from jaxtyping import PRNGKeyArray
 
+from geodesics import _splits as splits
 from geodesics._activations import Activation, as_activation
+from geodesics._arrays import as_floats
+from geodesics._leaks import warn_of_leaks
 from geodesics._progress import Display
 from geodesics._reading.arrays import Labels
 from geodesics._reading.cells import Design
@@ -22,9 +27,11 @@ _WIDEST = 8192  # the cost of identity is cubic in the width
 _DESCRIPTIONS = {
     "dimension": "features used",
     "probe_error": "held-out error of the linear probe",
-    "probe_train_error": "its error on the samples that it was fitted to",
+    "probe_balanced_error": "mean of the classes' own held-out errors",
+    "probe_train_error": "the probe's error on the samples that it was fitted to",
     "probe_objective": "its cross-entropy and penalty",
     "probe_converged": "whether it converged",
+    "huge_units": "units that dwarfed the others, and were clipped or shrunk",
     "abstraction": "α, the cosine of the concept's directions in different contexts",
     "cross_context_accuracy": "of the mean-difference probe in another context",
     "cost_of_identity": "‖A‖²_γ",
@@ -38,6 +45,7 @@ def analyze_layers(
     labels: Any,
     context: Any = None,
     *,
+    groups: Any = None,
     inputs: Any = None,
     p: Any = None,
     held_out: Any = 0.2,
@@ -60,6 +68,8 @@ def analyze_layers(
         labels: N values of any kind. They are also the concept of the abstraction score.
         context: N values, or a column for each of several factors. It adds `abstraction` and
             `cross_context_accuracy`.
+        groups: N values of any kind. Samples that share one, such as the tokens of a text, stay on
+            one side of every split. So do copies, without being named.
         inputs: samples to run a network on, or a geodesic on instead of its own.
         p: the depths to read; by default each layer, or 11 equal steps of a continuous network.
         held_out: the share of each class on which probes are tested, or a mask of those samples.
@@ -78,12 +88,9 @@ def analyze_layers(
         name: layers_of(each, inputs, p) for name, each in (checkpoints or {None: source}).items()
     }
     names = list(next(iter(sources.values())).arrays)
-    try:
+    with _about_layer(names[0]):
         classes = Labels.of(labels, "labels")
         design = None if context is None else Design.of(labels, context)
-        draws = drawn(classes, held_out, resamples, jax.random.key(0) if key is None else key)
-    except ValueError as error:
-        raise ValueError(f"Cannot read layer {names[0]!r} or any other. {error}") from None
     for checkpoint, layered in sources.items():  # so that a bad layer shows before any work
         if list(layered.arrays) != names:
             raise ValueError(
@@ -95,6 +102,19 @@ def analyze_layers(
         }
         own = layered.activation if activation is None else as_activation(activation)
         sources[checkpoint] = layered._replace(arrays=arrays, activation=own)
+    arrays = [array for layered in sources.values() for array in layered.arrays.values()]
+    with _about_layer(names[0]):
+        joint = splits.groups_of(*arrays, groups=groups, classes=np.asarray(classes.codes))
+        draws = drawn(
+            classes, joint, held_out, resamples, jax.random.key(0) if key is None else key
+        )
+    test = draws.held_out
+    if (
+        groups is not None
+        and np.isin((given := splits.given(groups, len(test)))[test], given[~test]).any()
+    ):
+        raise ValueError("The mask for held_out puts samples of one group on both sides.")
+    warn_of_leaks(arrays, test, np.asarray(classes.codes))
 
     display, rows, total = Display(progress), [], len(sources) * len(names)
     with display.bar:
@@ -103,9 +123,18 @@ def analyze_layers(
                 rows.append(row)
                 display.show(f"{len(rows)} of {total} layers", len(rows) / total)
     dataset = _dataset(rows, sources)
-    dataset.attrs = {"samples": len(classes.codes), "held_out": int(draws.held_out.sum())}
+    dataset.attrs = {"samples": len(classes.codes), "held_out": int(test.sum())}
+    dataset.attrs["groups"] = int(joint.max()) + 1
     dataset.attrs |= {"classes": len(classes.values), "penalty": penalty, "reduction": reduce.rule}
     return dataset if checkpoints else dataset.squeeze("checkpoint", drop=True)
+
+
+@contextlib.contextmanager
+def _about_layer(name: Any) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"Cannot read layer {name!r} or any other. {error}") from None
 
 
 def _reduced(reduce: Reduction, layer: Any, name: Any, checkpoint: Any, samples: int) -> np.ndarray:
@@ -116,6 +145,7 @@ def _reduced(reduce: Reduction, layer: Any, name: Any, checkpoint: Any, samples:
             f"{title} has {features.shape[1]:,} features, and at most {_WIDEST:,} can be analysed. "
             "Reduce it by the rule 'subset'."
         )
+    as_floats(title, np.abs(features).max())  # dimensions are counted without rescaling
     return features
 
 

@@ -1,4 +1,4 @@
-"""Features and labels from any library, checked and put on one scale."""
+"""Features and labels from any library, checked."""
 
 import math
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ import pandas as pd
 from jaxtyping import Float, Int
 
 from bvpax.control import is_traced
+from geodesics._arrays import require_columns_kept, require_unmasked
 
 AnyArray = np.ndarray | jax.Array
 
@@ -31,6 +32,7 @@ def as_array(values: Any, name: str, samples: int | None = None) -> Any:
     if is_traced(values):
         array = jnp.asarray(values)
     else:
+        require_unmasked(name, values)
         try:
             array = _from_torch(values) if is_torch(values) else np.asarray(values)
         except ValueError as error:
@@ -50,6 +52,9 @@ def as_array(values: Any, name: str, samples: int | None = None) -> Any:
             f"{name} has {np.sum(~finite)} NaN or infinite values, the first in row "
             f"{np.argwhere(~finite)[0, 0]}."
         )
+    if not (is_float or is_traced(array)) and max(int(array.max()), -int(array.min())) > 2**53:
+        with jax.enable_x64(True):  # NumPy holds the result, whatever JAX is set to
+            require_columns_kept(name, array, np.float64)
     narrow = is_float and array.dtype.itemsize <= 4
     return array.astype(np.float32 if narrow else float, copy=False)
 
@@ -57,29 +62,6 @@ def as_array(values: Any, name: str, samples: int | None = None) -> Any:
 def as_features(values: Any, name: str, samples: int | None = None) -> Float[AnyArray, "n d"]:
     array = as_array(values, name, samples)
     return array.reshape(len(array), -1)
-
-
-class Scaling(NamedTuple):
-    """(h − mean)/scale has entries of mean square 1. Unless it is traced, it works in float64."""
-
-    mean: Float[AnyArray, " d"]
-    scale: Float[AnyArray, ""]
-
-    @classmethod
-    def of(cls, features: Float[AnyArray, "n d"]) -> "Scaling":
-        xp: Any = jnp if is_traced(features) else np
-        # From the first row, so that equal rows give exactly zero.
-        moves = features.astype(float) - features[0]
-        offset = moves.mean(axis=0)
-        moves -= offset
-        size = xp.maximum(moves.max(), -moves.min())  # so that squares neither overflow nor vanish
-        moves /= xp.where(size > 0, size, 1)
-        scale = xp.where(size > 0, size * xp.sqrt(xp.vdot(moves, moves) / moves.size), 1)
-        return cls(features[0] + offset, scale)
-
-    def __call__(self, features: Float[AnyArray, "*n d"]) -> Float[AnyArray, "*n d"]:
-        dtype = jax.dtypes.canonicalize_dtype(features.dtype)
-        return ((features - self.mean) / self.scale).astype(dtype, copy=False)
 
 
 class Labels(NamedTuple):
@@ -112,6 +94,7 @@ class Labels(NamedTuple):
     @classmethod
     def joint(cls, factors: Any, name: str) -> "Labels":
         """Of one factor, or of the combinations of several, each in a column."""
+        require_unmasked(name, factors)
         table = np.asarray(_from_torch(factors) if is_torch(factors) else factors, object)
         if table.ndim != 2 or table.shape[1] == 1:
             return cls.of(table, name)
@@ -120,6 +103,7 @@ class Labels(NamedTuple):
 
 
 def _column(labels: Any, name: str) -> np.ndarray:
+    require_unmasked(name, labels)
     column = np.asarray(labels.tolist() if is_torch(labels) else labels, object)
     if column.size == 0 or column.ndim == 0 or math.prod(column.shape[1:]) != 1:
         raise ValueError(f"{name} must hold one value for each sample, not shape {column.shape}.")

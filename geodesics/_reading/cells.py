@@ -9,12 +9,15 @@ from typing import Any, Literal, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 from jaxtyping import Array, Float, Int
 
 from bvpax.control import frozen, is_traced
 from bvpax.kernels import kernel as compiled
-from geodesics._reading.arrays import Labels, Scaling, as_features
+from geodesics import _splits as splits
+from geodesics._reading.arrays import Labels, as_features
 from geodesics._reading.probes import probe as logistic_probe
+from geodesics._reading.scaling import Scaling
 
 Scalar = Float[Array, ""]
 _MOST_CELLS = 2000
@@ -57,6 +60,37 @@ class Design(NamedTuple):
         return shares.reshape(*self.shape, -1)
 
 
+class Units(NamedTuple):
+    """The independent samples of a design: the rows of one group in one cell count once."""
+
+    rows: Int[np.ndarray, " kept"]
+    numbers: Int[np.ndarray, " kept"]  # of each one's unit
+    design: Design  # of the units
+
+    @classmethod
+    def of(cls, design: Design, groups: splits.Groups) -> "Units":
+        """A group stays in one context, or a probe would be tested on what it was fitted to."""
+        concept, context = np.divmod(design.cells, design.shape[1])
+        turns = pd.Series(concept[splits.firsts(groups)])
+        turns = turns.groupby(turns).cumcount().to_numpy()  # so that the contexts share alike
+        waits = pd.Series((context - turns[groups]) % design.shape[1])
+        kept = (waits == waits.groupby(groups).transform("min")).to_numpy()
+        rows = np.flatnonzero(kept | ~np.isin(design.cells, design.cells[kept]))
+        numbers = splits.crossed(groups[rows], design.cells[rows])
+        return cls(rows, numbers, design._replace(cells=design.cells[rows][splits.firsts(numbers)]))
+
+    def spread(self, design: Design, weights: Array) -> tuple[Design, Array]:
+        """The cells and the weights of the units, as those of their rows."""
+        sizes = jnp.bincount(self.numbers, length=len(weights))
+        return design._replace(cells=design.cells[self.numbers]), (weights / sizes)[self.numbers]
+
+    def means(self, values: Float[Array, "n d"]) -> Float[Array, "units d"]:
+        if len(self.design.cells) == len(values):
+            return values
+        sizes = np.bincount(self.numbers).astype(values.dtype)
+        return jax.ops.segment_sum(values[self.rows], self.numbers, len(sizes)) / sizes[:, None]
+
+
 def _mean_cosine(products: Float[Array, "s c s c"], noise: Any, floor: Any) -> Scalar:
     """From the inner products of the cells' means, less `noise` in their squared norms."""
     concepts, contexts = products.shape[:2]
@@ -83,15 +117,14 @@ def score_of_features(
 
 
 def _score_of_kernel(
-    K: Float[Array, "n n"], design: Design, weights: Array, debias: bool
+    K: Float[Array, "n n"], design: Design, weights: Array, debias: bool, floor: Scalar
 ) -> Scalar:
     shares, noise = design.averaging(weights), 0.0
-    K /= jnp.maximum(jnp.max(jnp.abs(K)), jnp.finfo(K.dtype).tiny)
     products = jnp.einsum("sci,ij,tej->scte", shares, K, shares)
     if debias:
         spread = shares @ jnp.diag(K) - jnp.einsum("scsc->sc", products)
         noise = spread / (jnp.sum(shares > 0, axis=2) - 1)
-    return _mean_cosine(products, noise, 10 * jnp.finfo(K.dtype).eps)
+    return _mean_cosine(products, noise, floor)
 
 
 def transfer_of_features(features: Float[Array, "n d"], design: Design, weights: Array) -> Scalar:
@@ -112,12 +145,38 @@ _of_features, _of_kernel = compiled(score_of_features), compiled(_score_of_kerne
 _transfer = compiled(transfer_of_features)
 
 
-def scaled(features: Any) -> Array:
-    return jnp.asarray(Scaling.of(frozen(features))(features))
+def scaled(features: Any, design: Design) -> Array:
+    return jnp.asarray(Scaling.of(frozen(features), design.cells)(features))
+
+
+def _centred_kernel(K: Any) -> tuple[Float[Array, "n n"], Scalar]:
+    """With entries up to 1, and their rounding. An offset goes before JAX can narrow them."""
+    xp, rounding = jnp if is_traced(K) else np, jnp.finfo(K.dtype).eps * abs(K).max()
+    dtype = jax.dtypes.canonicalize_dtype(K.dtype)
+    K = K.astype(float) - K.mean(axis=0, dtype=float)
+    K -= K.mean(axis=1, keepdims=True)
+    size = xp.maximum(abs(K).max(), xp.finfo(K.dtype).tiny)
+    K = jnp.asarray(K / size, dtype)
+    return K, 10 * jnp.asarray(xp.minimum(rounding, size) / size + jnp.finfo(K.dtype).eps)
+
+
+def _checked(features: Any, concept: Any, context: Any, groups: Any) -> tuple[Any, Design, Units]:
+    design = Design.of(concept, context)
+    features = as_features(features, "The array of features", len(design.cells))
+    # Copies cannot be seen in traced features, so those are all taken as different.
+    seen = np.arange(len(features)) if is_traced(features) else features
+    groups = splits.groups_of(seen, groups=groups, classes=design.cells // design.shape[1])
+    return features, design, Units.of(design, groups)
 
 
 def abstraction(
-    features: Any, concept: Any, context: Any, *, debias: bool = False, kernel: bool = False
+    features: Any,
+    concept: Any,
+    context: Any,
+    *,
+    groups: Any = None,
+    debias: bool = False,
+    kernel: bool = False,
 ) -> Scalar:
     """The score α: the cosine between a concept's difference vectors in two contexts.
 
@@ -127,23 +186,32 @@ def abstraction(
     Args:
         features: (N, ...), from NumPy, JAX or PyTorch. They may be traced.
         concept, context: N values of any kind. Several factors of context go in columns.
+        groups: N values of any kind. Samples that share one, and copies, are used in one context
+            only, and count once in a cell.
         debias: whether to remove the sampling noise that pulls α towards 0. Each cell then needs
             two samples, and the result can leave [−1, 1], or be NaN if noise is all there is.
         kernel: whether `features` is the (N, N) matrix of their inner products.
     """
-    design = Design.of(concept, context)
-    features = as_features(features, "The array of features", len(design.cells))
-    if debias and design.counts.min() < 2:
-        raise ValueError("debias needs two or more samples in each cell.")
+    features, design, units = _checked(features, concept, context, groups)
+    if debias and units.design.counts.min() < 2:
+        raise ValueError("debias needs two or more samples in each cell, copies aside.")
     if kernel and features.shape[1] != len(features):
         raise ValueError(f"A kernel must be square, not {features.shape}.")
-    features = jnp.asarray(features) if kernel else scaled(features)
-    equal = jnp.ones(len(features), features.dtype)
-    return (_of_kernel if kernel else _of_features)(features, design, equal, debias)
+    if kernel:
+        K, floor = _centred_kernel(features)
+        K = units.means(units.means(K).T)
+        return _of_kernel(K, units.design, jnp.ones(len(K), K.dtype), debias, floor)
+    means = units.means(scaled(features, design))
+    return _of_features(means, units.design, jnp.ones(len(means), means.dtype), debias)
 
 
 def cross_context_accuracy(
-    features: Any, concept: Any, context: Any, *, probe: Literal["mean", "logistic"] = "mean"
+    features: Any,
+    concept: Any,
+    context: Any,
+    *,
+    groups: Any = None,
+    probe: Literal["mean", "logistic"] = "mean",
 ) -> Scalar:
     """How well a probe for the concept that is fitted in one context does in another.
 
@@ -151,17 +219,21 @@ def cross_context_accuracy(
     equally, so chance is 1/2.
 
     Args:
+        groups: as in `abstraction`.
         probe: "mean" cuts halfway between the two cells' means; "logistic" is `geodesics.probe`.
     """
-    design = Design.of(concept, context)
-    features = as_features(features, "The array of features", len(design.cells))
+    features, design, units = _checked(features, concept, context, groups)
     if probe == "mean":
-        features = scaled(features)
-        return _transfer(features, design, jnp.ones(len(features), features.dtype))
+        features = scaled(features, design)[units.rows]
+        equal = jnp.ones(len(units.design.cells), features.dtype)
+        return _transfer(features, *units.spread(units.design, equal))
     if probe != "logistic":
         raise ValueError(f"probe must be 'mean' or 'logistic', not {probe!r}.")
     (concepts, contexts), accuracies = design.shape, []
-    concept, context = np.divmod(design.cells, contexts)
+    features, (concept, context) = (
+        features[units.rows],
+        np.divmod(design.cells[units.rows], contexts),
+    )
     for pair, fitted_in in itertools.product(
         itertools.combinations(range(concepts), 2), range(contexts)
     ):

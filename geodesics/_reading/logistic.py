@@ -86,10 +86,16 @@ class _Regression(NamedTuple):
         return _fit(descent.point, tol, descent.memory.pushed)
 
     def trained(self, start: Parameters, tol: Array, limit: Array, optimizer: Any) -> Fit:
+        import optax  # slow to import, and whoever has an optimiser has done so
+
+        optimizer = optax.with_extra_args_support(optimizer)
+
         def step(carry: tuple) -> tuple:
-            point, state, count = carry
-            update, state = optimizer.update(point.gradient, state, point.x)
-            return self(point.x + update), state, count + 1
+            (x, value, gradient), state, count = carry
+            update, state = optimizer.update(
+                gradient, state, x, value=value, grad=gradient, value_fn=lambda y: self(y).value
+            )
+            return self(x + update), state, count + 1
 
         def unfinished(carry: tuple) -> Array:
             return ~_is_flat(carry[0], tol) & (carry[2] < limit)

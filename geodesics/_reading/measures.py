@@ -11,11 +11,14 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from bvpax.kernels import kernel
+from geodesics import _splits as splits
 from geodesics._activations import Activation
+from geodesics._arrays import require_unmasked
 from geodesics._energies import cost_of_identity, singular_values, stable_rank
 from geodesics._reading.arrays import Labels
-from geodesics._reading.cells import Design, scaled, score_of_features, transfer_of_features
+from geodesics._reading.cells import Design, Units, scaled, score_of_features, transfer_of_features
 from geodesics._reading.probes import Probe, probe_layers
+from geodesics._reading.scaling import Scaling
 from geodesics._reading.sources import Layered
 
 _BOUNDS = 0.025, 0.975
@@ -26,29 +29,34 @@ class Draws(NamedTuple):
     """All that is random. Each layer and checkpoint gets the same, so they can be compared."""
 
     held_out: Bool[np.ndarray, " n"]
+    groups: splits.Groups
     shuffled: np.ndarray  # the codes of the other samples' labels
     resamples: int
     key: PRNGKeyArray
 
 
-def drawn(classes: Labels, held_out: Any, resamples: int, key: PRNGKeyArray) -> Draws:
+def drawn(
+    classes: Labels, groups: splits.Groups, held_out: Any, resamples: int, key: PRNGKeyArray
+) -> Draws:
     codes = np.asarray(classes.codes)
     rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+    require_unmasked("held_out", held_out)
     if np.ndim(held_out) == 0:
         if not 0 < held_out < 1:
             raise ValueError(
                 f"held_out must be a share between 0 and 1, or a mask, not {held_out}."
             )
-        order = pd.Series(rng.random(len(codes))).groupby(codes).rank().to_numpy()
-        counts = np.bincount(codes)[codes]
-        held_out = order <= np.minimum(np.maximum(np.round(held_out * counts), 1), counts - 1)
+        held_out = splits.held_out(groups, held_out, rng.random(len(codes)), codes)
     elif (held_out := np.asarray(held_out)).dtype != bool or held_out.shape != codes.shape:
         raise ValueError(
             f"A mask for held_out must have {len(codes)} booleans, one for each sample."
         )
     if not held_out.any() or len(set(codes[~held_out])) < 2:
-        raise ValueError("The probes need a sample to hold out, and two classes among the others.")
-    return Draws(held_out, rng.permutation(codes[~held_out]), resamples, key)
+        raise ValueError(
+            "The probes need a sample to hold out, and two classes among the others. Copies and "
+            "groups stay on one side."
+        )
+    return Draws(held_out, groups, rng.permutation(codes[~held_out]), resamples, key)
 
 
 def rows_of(
@@ -62,36 +70,53 @@ def rows_of(
     step = max(_ENTRIES_AT_ONCE // max(array.size for array in arrays), 1)
     for first in range(0, len(arrays), step):
         group = arrays[first : first + step]
-        train, held = [array[~test] for array in group], [array[test] for array in group]
-        probes = probe_layers(train, codes[~test], held_out=(held, codes[test]), penalty=penalty)
+        train = [array[~test] for array in group]
+        probes = probe_layers(train, codes[~test], penalty=penalty)
         twins = probe_layers(train, draws.shuffled, penalty=penalty)
         for array, found, twin in zip(group, probes, twins, strict=True):
-            row = _of_probe(found, draws)
-            # The mean over all shuffles of the held-out labels, which one alone would make noisy.
-            frequencies = np.bincount(codes[test], minlength=codes.max() + 1) / test.sum()
-            guesses = twin.predict(array[test]).astype(int)
-            row["probe_error_shuffled"] = 1 - frequencies[guesses].mean()
-            row |= _dimensions(jnp.asarray(array), layered.activation, layered.bias)
-            yield row | (
-                across_contexts(array, design, draws.resamples, draws.key) if design else {}
-            )
+            row = _of_probe(found, twin, array[test], codes[test], draws)
+            scaling = Scaling.of(array)
+            row["huge_units"] = scaling.altered(array).sum()
+            clipped = jnp.asarray(scaling.clipped(array).astype(array.dtype, copy=False))
+            row |= _dimensions(clipped, layered.activation, layered.bias)
+            if design is not None:
+                row |= across_contexts(array, design, draws.resamples, draws.key, draws.groups)
+            yield row
 
 
-def _of_probe(found: Probe, draws: Draws) -> dict[str, Any]:
-    assert found.test_error is not None
-    error, tested = float(found.test_error), draws.held_out.sum()
-    # The Bayesian bootstrap, with half a sample more on each side. The plain one would make a
-    # certainty of no errors among ten samples.
-    counts = error * tested + 0.5, (1 - error) * tested + 0.5
-    low, high = np.quantile(np.random.default_rng(0).beta(*counts, 50 * draws.resamples), _BOUNDS)
-    return {
-        "dimension": found.dimension,
-        "probe_error": error,
-        "probe_error_interval": [min(low, error), max(high, error)],
+def _of_probe(
+    found: Probe, twin: Probe, features: np.ndarray, codes: np.ndarray, draws: Draws
+) -> dict[str, Any]:
+    """From the held-out samples. The twin was fitted to shuffled labels."""
+    wrong, guesses = found.predict(features) != codes, twin.predict(features).astype(int)
+    row: dict[str, Any] = {"dimension": found.dimension}
+    for name, strata in (("probe_error", 0 * codes), ("probe_balanced_error", codes)):
+        strata = np.unique_inverse(strata)[1]
+        weights = 1 / (np.bincount(strata)[strata] * (strata.max() + 1))
+        error, (low, high) = _mean_error(wrong, strata, draws)
+        # The mean over all shuffles of the held-out labels, which one alone would make noisy.
+        chances = np.bincount(codes, weights, minlength=guesses.max() + 1)
+        row |= {name: error, f"{name}_interval": [min(low, error), max(high, error)]}
+        row[f"{name}_shuffled"] = 1 - chances[guesses].mean()
+    return row | {
         "probe_train_error": found.train_error,
         "probe_objective": found.objective,
         "probe_converged": found.converged,
     }
+
+
+def _mean_error(
+    wrong: Bool[np.ndarray, " n"], strata: np.ndarray, draws: Draws
+) -> tuple[float, Float[np.ndarray, " 2"]]:
+    """The mean of the strata's errors, and its interval."""
+    sizes, units = np.bincount(strata), splits.crossed(draws.groups[draws.held_out], strata)
+    errors = np.bincount(strata, wrong) / sizes
+    independent = sizes**2 / np.bincount(strata, np.bincount(units)[units])  # Kish's sample size
+    # The Bayesian bootstrap, with half a sample more on each side. The plain one would make a
+    # certainty of no errors among ten samples.
+    counts = np.stack([errors, 1 - errors]) * independent + 0.5 / len(sizes)
+    drawn = np.random.default_rng(0).beta(*counts, (50 * draws.resamples, len(sizes)))
+    return errors.mean(), np.quantile(drawn.mean(axis=1), _BOUNDS)
 
 
 @kernel
@@ -103,29 +128,30 @@ def _dimensions(A: Float[Array, "n d"], activation: Activation, bias: bool) -> d
 
 
 def across_contexts(
-    features: Any, design: Design, resamples: int, key: PRNGKeyArray
+    features: Any, design: Design, resamples: int, key: PRNGKeyArray, groups: splits.Groups
 ) -> dict[str, Any]:
-    values, resampled, shuffled = map(
-        np.asarray, _resampled(scaled(features), design, jax.random.split(key, resamples))
-    )
+    units, keys = Units.of(design, groups), jax.random.split(key, resamples)
+    features = scaled(features, design)[units.rows]
+    values, resampled, shuffled = map(np.asarray, _resampled(features, units, keys))
     row = {}
     for index, name in enumerate(("abstraction", "cross_context_accuracy")):
         # Resampling doubles the noise that biases both, so the spread is put around the estimate.
         low, middle, high = np.quantile(resampled[:, index], [_BOUNDS[0], 0.5, _BOUNDS[1]])
         interval = np.clip(values[index] + np.array([low, high]) - middle, index - 1, 1)
         row |= {name: values[index], f"{name}_shuffled": pd.Series(shuffled[:, index]).mean()}
-        row[f"{name}_interval"] = interval + (np.nan if design.counts.min() < 2 else 0)
+        row[f"{name}_interval"] = interval + (np.nan if units.design.counts.min() < 2 else 0)
     return row
 
 
 @kernel
-def _resampled(features: Array, design: Design, keys: PRNGKeyArray) -> tuple[Array, Array, Array]:
+def _resampled(features: Array, units: Units, keys: PRNGKeyArray) -> tuple[Array, Array, Array]:
     """Both measures: plain, with random weights, and with each context's concepts shuffled."""
-    equal, context = jnp.ones(len(features), features.dtype), design.cells % design.shape[1]
+    design = units.design
+    equal, context = jnp.ones(len(design.cells), features.dtype), design.cells % design.shape[1]
 
     def measures(design: Design, weights: Array) -> Array:
         each: tuple[Callable, ...] = score_of_features, transfer_of_features
-        return jnp.stack([measure(features, design, weights) for measure in each])
+        return jnp.stack([measure(features, *units.spread(design, weights)) for measure in each])
 
     def weighted(key: PRNGKeyArray) -> Array:
         return measures(design, jax.random.exponential(key, equal.shape, equal.dtype))

@@ -13,8 +13,10 @@ from jaxtyping import Array, Bool, Float, Int
 
 from bvpax.control import frozen, is_traced, replace
 from geodesics import _checks as checks
-from geodesics._reading.arrays import Labels, Scaling, as_features
+from geodesics._leaks import spanning, warn_of_leaks
+from geodesics._reading.arrays import Labels, as_features
 from geodesics._reading.logistic import fitted
+from geodesics._reading.scaling import Scaling
 
 PENALTY = 0.01
 
@@ -26,6 +28,8 @@ class Probe(eqx.Module):
         weights, bias: for features that `scaling` has centred and scaled.
         objective: the mean cross-entropy, plus the penalty.
         train_error, test_error: shares of wrong labels. The second is None without `held_out`.
+        balanced_train_error, balanced_test_error: the means of the classes' own errors. A guess
+            gets 1 − 1/C in these, however rare a class is.
         converged: whether the gradient's largest entry is below `tol`. If not, the errors may
             overstate the layer's.
     """
@@ -36,6 +40,8 @@ class Probe(eqx.Module):
     objective: Float[Array, ""]
     train_error: Float[Array, ""]
     test_error: Float[Array, ""] | None
+    balanced_train_error: Float[Array, ""]
+    balanced_test_error: Float[Array, ""] | None
     iterations: Int[Array, ""]
     converged: Bool[Array, ""]
     classes: tuple = eqx.field(static=True)
@@ -59,11 +65,19 @@ class Probe(eqx.Module):
     def __str__(self) -> str:
         if is_traced(self) or self.objective.ndim:
             return repr(self)
-        test = "" if self.test_error is None else f", held-out error {self.test_error:.4f}"
+        errors = {
+            "training": (self.train_error, self.balanced_train_error),
+            "held-out": (self.test_error, self.balanced_test_error),
+        }
+        listed = "".join(
+            f"{side} error {plain:.4f} (balanced {balanced:.4f}), "
+            for side, (plain, balanced) in errors.items()
+            if plain is not None
+        )
         ending = "converged" if self.converged else "NOT converged"
         return (
-            f"Probe of {self.dimension} features: training error {self.train_error:.4f}{test}, "
-            f"objective {self.objective:.6f}; {ending} after {self.iterations} iterations"
+            f"Probe of {self.dimension} features: {listed}objective {self.objective:.6f}; "
+            f"{ending} after {self.iterations} iterations"
         )
 
 
@@ -73,9 +87,12 @@ def _logits(scaled: Array, weights: Array, bias: Array) -> Array:
 
 
 @jax.jit
-def _error(logits: Array, codes: Any) -> Array:
-    wrong = jnp.mean(jnp.argmax(logits, axis=1) != codes, dtype=logits.dtype)
-    return jnp.where(jnp.all(jnp.isfinite(logits)), wrong, jnp.nan)
+def _errors(logits: Array, codes: Any) -> tuple[Array, Array]:
+    """Plain and balanced. Labels that the probe does not know are one more class."""
+    wrong = (jnp.argmax(logits, axis=1) != codes).astype(logits.dtype)
+    wrong = jnp.where(jnp.all(jnp.isfinite(logits)), wrong, jnp.nan)
+    misses, sizes = (jnp.bincount(codes + 1, w, length=logits.shape[1] + 1) for w in (wrong, None))
+    return wrong.mean(), jnp.mean(misses / jnp.maximum(sizes, 1), where=sizes > 0)
 
 
 class Options(TypedDict, total=False):
@@ -97,13 +114,15 @@ def probe(
     """Fit a linear classifier to frozen features, to convergence.
 
     It minimises the mean cross-entropy plus `penalty`·‖W‖²/2 on features that are centred and
-    divided by one number, so shifting, rotating or scaling them changes nothing. It works under
-    `jit`, `vmap` and `grad`, and sends no gradient into the features.
+    divided by one number, so shifting, rotating or scaling them changes nothing. Only
+    values that dwarf all the others are first clipped or shrunk. It works under `jit`, `vmap` and
+    `grad`, and sends no gradient into the features.
 
     Args:
         features: (N, ...), from NumPy, JAX or PyTorch. Further axes are flattened.
         labels: N values of any kind, with two or more classes.
-        held_out: features and labels for `test_error`.
+        held_out: features and labels for `test_error`. It warns if they are copies or near copies
+            of the training samples.
         init: a probe to start from, such as the last checkpoint's.
         options: as in `probe_layers`.
     """
@@ -154,10 +173,21 @@ def probe_layers(
             list(group.values()), labels, starts, (penalty, tol, max_iterations), optimizer
         )
         probes |= zip(group, found, strict=True)
-    for name, (array, codes) in (tests or {}).items():
-        probes[name] = replace(probes[name], test_error=_error(probes[name].logits(array), codes))
+    if tests is not None:
+        arrays, codes = tests
+        probes = {name: _tested(found, arrays[name], codes) for name, found in probes.items()}
+        sides = spanning([(array, arrays[name]) for name, array in features.items()])
+        if not is_traced(sides, labels.codes, codes):
+            both = np.r_[labels.codes, codes]
+            is_test = np.arange(len(both)) >= len(labels.codes)
+            warn_of_leaks(list(map(np.concatenate, sides)), is_test, both)
     ordered = {name: probes[name] for name in features}
     return ordered if isinstance(layers, Mapping) else list(ordered.values())
+
+
+def _tested(found: Probe, features: Any, codes: Any) -> Probe:
+    plain, balanced = _errors(found.logits(features), codes)
+    return replace(found, test_error=plain, balanced_test_error=balanced)
 
 
 def _probes(
@@ -180,13 +210,16 @@ def _probes(
     def finished(index: int) -> Probe:
         parameters, objective, converged, iterations = (values[index] for values in fits)
         weights, bias = parameters[:, :-1], parameters[:, -1]
+        plain, balanced = _errors(_logits(stack[index], weights, bias), labels.codes)
         return Probe(
             weights=weights,
             bias=bias,
             scaling=scalings[index],
             objective=objective,
-            train_error=_error(_logits(stack[index], weights, bias), labels.codes),
+            train_error=plain,
             test_error=None,
+            balanced_train_error=balanced,
+            balanced_test_error=None,
             iterations=iterations,
             converged=converged,
             classes=labels.values,
@@ -195,7 +228,7 @@ def _probes(
     return list(map(finished, range(len(layers))))
 
 
-def _held_out(layers: Any, labels: Any, training: dict, classes: Labels) -> dict[Any, tuple]:
+def _held_out(layers: Any, labels: Any, training: dict, classes: Labels) -> tuple[dict, Any]:
     codes = Labels.of(labels, "the held-out labels", classes.values).codes
     features = _by_name(layers, " held-out", len(codes))
     if _widths(features) != _widths(training):
@@ -203,7 +236,7 @@ def _held_out(layers: Any, labels: Any, training: dict, classes: Labels) -> dict
             f"The held-out layers have widths {_widths(features)}, but the training layers "
             f"{_widths(training)}."
         )
-    return {name: (array, codes) for name, array in features.items()}
+    return features, codes
 
 
 def named(layers: Any) -> dict:

@@ -97,7 +97,7 @@ def test_the_score_survives_any_scale_and_is_nan_without_a_difference(double):
 def test_the_intervals_cover_what_repeated_samples_give():
     draws = [noisy_cells(20, np.random.default_rng(seed), 10) for seed in range(200)]
     design = Design.of(*draws[0][1:])
-    rows = [across_contexts(draw[0], design, 200, jax.random.key(0)) for draw in draws]
+    rows = [across_contexts(draw[0], design, 200, jax.random.key(0), np.arange(80)) for draw in draws]
     for name, chance in (("abstraction", 0), ("cross_context_accuracy", 0.5)):
         typical = np.mean([r[name] for r in rows])
         (low, high) = np.transpose([r[f"{name}_interval"] for r in rows])
