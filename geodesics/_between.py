@@ -6,12 +6,14 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from bvpax.control import replace
+from bvpax.kernels import kernel
 from geodesics._activations import smoothed
-from geodesics._certificate import Trajectory
+from geodesics._certificate import Certificate, Trajectory
 from geodesics._direct.hessian import differentiable_scheme
 from geodesics._dynamics import momentum_velocity, velocity
 from geodesics._integrate import Interval, State
-from geodesics._path_certificate import accuracy_for, sample_points
+from geodesics._layer_certificate import layer_trajectory
+from geodesics._path_certificate import accuracy_for, sample_points, trajectory_of
 from geodesics._problem import Problem
 from geodesics._weights import WeightPath, restricted
 
@@ -48,6 +50,15 @@ class Route(eqx.Module):
         A, _ = scheme.forward(self.trajectory.states[index], *before)
         B, _ = scheme.backward(self.trajectory.momenta[index], scheme.forward(A, *after)[1], *after)
         return A, B
+
+
+@kernel
+def retraced(problem: Problem, weights: WeightPath, certificate: Certificate) -> Trajectory:
+    """The trajectory behind a certificate, before any momenta were fitted."""
+    if certificate.finite:
+        return layer_trajectory(problem, weights, certificate.smoothing)
+    error = jnp.maximum(certificate.stationarity, certificate.tol)
+    return trajectory_of(problem, weights, certificate.smoothing, error)
 
 
 @eqx.filter_custom_jvp

@@ -5,6 +5,8 @@ from typing import NamedTuple, TypeVar
 
 import equinox as eqx
 import jax.numpy as jnp
+import numpy as np
+from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from geodesics._activations import ReLU
@@ -61,6 +63,16 @@ class Certificate(eqx.Module):
     smoothing: Float[Array, ""]
     finite: bool = eqx.field(static=True, default=False)
 
+    @classmethod
+    def blank(cls, dtype: DTypeLike, finite: bool) -> "Certificate":
+        nan = jnp.full((), jnp.nan, dtype)
+        return cls(nan, nan, nan, nan, nan, nan, jnp.stack([nan, nan]), nan, finite)
+
+    @property
+    def complete(self) -> Bool[Array, ""]:
+        """Whether all samples were checked. If time ran out first, every error here is NaN."""
+        return ~jnp.isnan(self.stationarity)
+
     @property
     def worst(self) -> Float[Array, ""]:
         worst = jnp.maximum(self.stationarity, self.objective_error)
@@ -107,6 +119,20 @@ class Trajectory(NamedTuple):
         nodes = jnp.zeros((intervals, *start.shape), problem.dtype)
         return cls(nodes, nodes, start, nodes if isinstance(problem.activation, ReLU) else None)
 
+    @classmethod
+    def none(cls, dtype: DTypeLike) -> "Trajectory":
+        """For a result that had no time to make one, or to save it."""
+        nodes = np.zeros((0, 0, 0), dtype)
+        return cls(nodes, nodes, np.zeros((0, 0), dtype))  # pyright: ignore[reportArgumentType]
+
+    @property
+    def missing(self) -> bool:
+        return self.final.size == 0
+
+    def scaled(self, share: ArrayLike) -> "Trajectory":
+        """That of a chunk, as a part of the whole problem's."""
+        return self._replace(momenta=self.momenta * share)
+
 
 def in_chunks(
     function: Callable[[Problem], tuple[_Mean, Trajectory]], problem: Problem
@@ -115,7 +141,7 @@ def in_chunks(
 
     def on_chunk(chunk: Problem, share: ArrayLike) -> tuple[_Mean, Trajectory]:
         mean, trajectory = function(chunk)
-        return mean, trajectory._replace(momenta=trajectory.momenta * share)
+        return mean, trajectory.scaled(share)
 
     return gathered(on_chunk, problem)
 
@@ -148,7 +174,7 @@ class Verified(NamedTuple):
     @classmethod
     def blank(cls, problem: Problem, intervals: int, finite: bool = False) -> "Verified":
         nan = jnp.full((), jnp.nan, problem.dtype)
-        certificate = Certificate(nan, nan, nan, nan, nan, nan, jnp.stack([nan, nan]), nan, finite)
+        certificate = Certificate.blank(problem.dtype, finite)
         return cls(nan, nan, certificate, Trajectory.blank(problem, intervals))
 
 

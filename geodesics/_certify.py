@@ -6,25 +6,27 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
 from bvpax import gauss_rule, legendre_basis, lobatto_rule
-from bvpax.control import is_traced, replace
-from bvpax.kernels import kernel
+from bvpax.control import is_traced, repeat, replace
+from bvpax.kernels import kernel, tracing
 from geodesics import _checks as checks
-from geodesics._certificate import Certificate, Trajectory, Verified
+from geodesics._certificate import Verified
+from geodesics._chunks import gathered
 from geodesics._direct.discrete import Path
 from geodesics._direct.state import choose
 from geodesics._geodesic import Geodesic, assemble
 from geodesics._history import History
 from geodesics._host import trimmed
-from geodesics._layer_certificate import layer_trajectory, verify_layers
+from geodesics._layer_certificate import verify_layers
 from geodesics._models import FiniteLeakyResNet, Network, weight_path
 from geodesics._momenta import with_fitted_momenta
 from geodesics._outcome import Reason
-from geodesics._path_certificate import trajectory_of, verify
+from geodesics._path_certificate import verify
+from geodesics._pieces import Pieces, staged
 from geodesics._problem import Problem
+from geodesics._progress import Display
 from geodesics._weights import WeightPath
 
 _DEGREE = 7
@@ -39,6 +41,7 @@ def certify(
     W: Matrix | Callable[[float], Matrix] | WeightPath | Network | Geodesic,
     *,
     tol: float | None = None,
+    progress: bool | None = None,
 ) -> Geodesic:
     """Integrate given weights, and say how near to a geodesic of the problem they are.
 
@@ -50,6 +53,7 @@ def certify(
             `WeightPath`, a model or a geodesic; or a function of p, which is called with plain
             numbers and fitted with polynomials. A finite network is checked as one.
         tol: what the certificate must meet, as in `solve`.
+        progress: whether a long check shows a bar; by default, if standard error is a terminal.
     """
     tol, smoothing, misfit = checks.tolerance(tol, problem.dtype), 0.0, 0.0
     if isinstance(W, Geodesic):
@@ -67,10 +71,17 @@ def certify(
     depth = 64 if is_traced(problem.depth) else float(problem.depth)
     capacity = 8 * -(-(len(W.lengths) + int(depth / _LONGEST_STEP)) // 8)
     values = jnp.array([tol, smoothing, misfit], problem.dtype)
-    geodesic = (
-        _of_layers(problem, W, values) if finite else _certified(problem, W, values, capacity)
-    )
-    geodesic = with_fitted_momenta(geodesic)
+    pieces = None
+    if not (is_traced(problem, W) or tracing()):
+        intervals = max(len(W.lengths), 0 if finite else depth / _LONGEST_STEP)
+        pieces = Pieces.of(problem, intervals, finite, lambda done: display.show("checking", done))
+    display = Display(progress if pieces else False)
+    with display.bar:
+        if finite:
+            geodesic = _of_layers(problem, W, values)
+        else:
+            geodesic = _certified(problem, W, values, capacity, pieces)
+        geodesic = with_fitted_momenta(geodesic, pieces=pieces)
     if misfit:  # the fitted momenta, too, were measured against the polynomials
         shifted = geodesic.certificate.shifted_stationarity + misfit
         geodesic = eqx.tree_at(lambda g: g.certificate.shifted_stationarity, geodesic, shifted)
@@ -125,19 +136,27 @@ def _fitted(W: Callable[[float], Any], tol: float) -> tuple[WeightPath, float]:
 
 
 @kernel
-def _certified(problem: Problem, weights: WeightPath, values: Array, capacity: int) -> Geodesic:
+def _shortened(weights: WeightPath, depth: Array, capacity: int) -> WeightPath:
+    given = Path.from_weights(weights, depth)
+    mesh = given.mesh.shortened(_LONGEST_STEP / depth, capacity)
+    return given.onto(mesh, max(given.degree, 5)).weights(depth)
+
+
+@staged
+def _certified(
+    problem: Problem, weights: WeightPath, values: Array, capacity: int, pieces: Pieces | None
+) -> Geodesic:
     tol, smoothing, misfit = values
-    given = Path.from_weights(weights, problem.depth)
-    mesh = given.mesh.shortened(_LONGEST_STEP / problem.depth, capacity)
-    weights = given.onto(mesh, max(given.degree, 5)).weights(problem.depth)
+    weights = _shortened(weights, problem.depth, capacity)
+    gather = pieces.gathered if pieces else gathered
 
     def tighten(state: tuple[Array, Array, Verified]) -> tuple[Array, Array, Verified]:
         """Rough weights need no tight integration, which with ReLU would be slow."""
-        verified = verify(problem, weights, None, smoothing, state[1], tol)
+        verified = verify(problem, weights, None, smoothing, state[1], tol, gather)
         return state[1], jnp.maximum(verified.certificate.worst, tol) / 10, verified
 
     start = jnp.full_like(tol, jnp.inf), jnp.ones_like(tol), Verified.blank(problem, capacity)
-    *_, verified = lax.while_loop(lambda state: state[1] < state[0] / 10, tighten, start)
+    *_, verified = repeat(lambda state: state[1] < state[0] / 10, tighten, start)
     certificate = verified.certificate
     certificate = replace(certificate, stationarity=certificate.stationarity + misfit)
     return _judged(problem, weights, verified._replace(certificate=certificate))
@@ -147,15 +166,6 @@ def _certified(problem: Problem, weights: WeightPath, values: Array, capacity: i
 def _of_layers(problem: Problem, weights: WeightPath, values: Array) -> Geodesic:
     tol, smoothing, _ = values
     return _judged(problem, weights, verify_layers(problem, weights, None, smoothing, tol))
-
-
-@kernel
-def retraced(problem: Problem, weights: WeightPath, certificate: Certificate) -> Trajectory:
-    """The trajectory behind a certificate, before any momenta were fitted."""
-    if certificate.finite:
-        return layer_trajectory(problem, weights, certificate.smoothing)
-    error = jnp.maximum(certificate.stationarity, certificate.tol)
-    return trajectory_of(problem, weights, certificate.smoothing, error)
 
 
 def reason_for(problem: Problem, verified: Verified, otherwise: ArrayLike) -> Array:

@@ -6,6 +6,7 @@ each of which is a problem of its own. So is each device's part of a sharded pro
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
 import jax
@@ -54,35 +55,64 @@ def gathered(
     samples, size = problem.samples, chunk_size(problem, copies)
     if size == samples:
         return function(problem, 1.0, *columns)
-    count, last, shares = math.ceil(samples / size), samples - size, problem.shares
+    at = jax.jit(partial(on_chunk, function, problem, columns, size))  # so that it is traced once
+    zeros = nothing(*jax.eval_shape(at, jnp.int32(0)), samples)
+    count = jnp.int32(math.ceil(samples / size))
+    return lax.fori_loop(jnp.int32(0), count, lambda i, sums: added(*sums, *at(i), i), zeros)
 
-    @jax.jit  # so that it is traced once
-    def on_chunk(index: Array) -> tuple[_Mean, _Each]:
-        start = jnp.minimum(index * size, last)
-        inputs, targets, weights = (
-            lax.dynamic_slice_in_dim(rows, start, size)
-            for rows in (problem.inputs, problem.targets, shares)
-        )
-        # The last chunk reaches back to be as large as the others, and they leave that part to it.
-        weights *= (index == count - 1) | (start + jnp.arange(size) < last)
-        chunk, share = _part(problem, inputs, targets, weights)
-        parts = (lax.dynamic_slice_in_dim(array, start, size, -1) for array in columns)
-        mean, each = function(chunk, share, *parts)
-        return jax.tree.map(lambda value: share * value, mean), each
 
-    def add(index: Array, so_far: tuple[_Mean, _Each]) -> tuple[_Mean, _Each]:
-        def place(whole: Array, part: Array) -> Array:
-            return lax.dynamic_update_slice_in_dim(whole, part, jnp.minimum(index * size, last), -1)
+def on_chunk(
+    function: Callable[..., tuple[_Mean, _Each]],
+    problem: Problem,
+    columns: tuple[Array, ...],
+    size: int,
+    index: Array,
+) -> tuple[_Mean, _Each]:
+    """The results for one chunk, the first of them times the chunk's share."""
+    last = problem.samples - size
+    start = jnp.minimum(index * size, last)
+    inputs, targets, weights = (
+        lax.dynamic_slice_in_dim(rows, start, size)
+        for rows in (problem.inputs, problem.targets, problem.sample_weights)
+    )
+    # The last chunk reaches back to be as large as the others, and they leave that part to it.
+    weights *= (start == last) | (start + jnp.arange(size) < last)
+    chunk, share = _part(problem, inputs, targets, weights / jnp.sum(problem.sample_weights))
+    parts = (lax.dynamic_slice_in_dim(array, start, size, -1) for array in columns)
+    mean, each = function(chunk, share, *parts)
+    return jax.tree.map(lambda value: share * value, mean), each
 
-        mean, each = on_chunk(index)
-        return jax.tree.map(jnp.add, so_far[0], mean), jax.tree.map(place, so_far[1], each)
 
-    mean, each = jax.eval_shape(on_chunk, jnp.int32(0))
-    nothing = (
+def nothing(mean: _Mean, each: _Each, samples: int) -> tuple[_Mean, _Each]:
+    """Zeros to which results like one chunk's can be added."""
+    return (
         jax.tree.map(jnp.zeros_like, mean),
         jax.tree.map(lambda part: jnp.zeros((*part.shape[:-1], samples), part.dtype), each),
     )
-    return lax.fori_loop(jnp.int32(0), jnp.int32(count), add, nothing)
+
+
+def added(
+    total: _Mean, whole: _Each, mean: _Mean, each: _Each, index: Array
+) -> tuple[_Mean, _Each]:
+    def place(whole: Array, part: Array) -> Array:
+        start = jnp.minimum(index * part.shape[-1], whole.shape[-1] - part.shape[-1])
+        return lax.dynamic_update_slice_in_dim(whole, part, start, -1)
+
+    return jax.tree.map(jnp.add, total, mean), jax.tree.map(place, whole, each)
+
+
+def within(
+    function: Callable[..., tuple[_Mean, _Each]], copies: int
+) -> Callable[..., tuple[_Mean, _Each]]:
+    """The same function for a part of a problem that is itself too large for one chunk."""
+
+    def on_part(part: Problem, share: Array, *columns: Array) -> tuple[_Mean, _Each]:
+        def scaled(chunk: Problem, inner: ArrayLike, *parts: Array) -> tuple[_Mean, _Each]:
+            return function(chunk, share * inner, *parts)
+
+        return gathered(scaled, part, *columns, copies=copies)
+
+    return on_part
 
 
 def _part(problem: Problem, inputs: Array, targets: Array, shares: Array) -> tuple[Problem, Array]:
@@ -112,10 +142,7 @@ def _gathered_over_devices(
     """Each device works alone, with its own steps, up to one sum at the end."""
 
     def on_device(part: Problem, share: Array, *rows: Array) -> tuple[_Mean, _Each]:
-        def on_chunk(chunk: Problem, inner: ArrayLike, *parts: Array) -> tuple[_Mean, _Each]:
-            return function(chunk, share * inner, *parts)
-
-        mean, each = gathered(on_chunk, part, *map(jnp.transpose, rows), copies=copies)
+        mean, each = within(function, copies)(part, share, *map(jnp.transpose, rows))
         mean = lax.psum(jax.tree.map(lambda value: share * value, mean), AXIS)
         return mean, jax.tree.map(jnp.transpose, each)
 

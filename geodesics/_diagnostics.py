@@ -11,10 +11,18 @@ from jaxtyping import Array, ArrayLike, Float
 from bvpax.control import replace
 from bvpax.kernels import kernel
 from geodesics import _checks as checks
-from geodesics._certify import retraced
-from geodesics._collapse import LIVE_SINGULAR_VALUE, MIDDLE
-from geodesics._energies import GAMMA, Energies, Momenta, energies, momenta
-from geodesics._geodesic import Geodesic, along_route, route_of
+from geodesics._between import retraced
+from geodesics._collapse import MIDDLE, live_directions
+from geodesics._energies import (
+    GAMMA,
+    Energies,
+    Momenta,
+    default_gamma,
+    energies,
+    min_cost_of_identity,
+    momenta,
+)
+from geodesics._geodesic import Geodesic, along_route, route_of, with_trajectory
 from geodesics._progress import tracked
 from geodesics._sharding import gather
 from geodesics._weights import WeightPath, restricted
@@ -46,7 +54,8 @@ DESCRIPTIONS = {
     "bottleneck_start": "where the longest slow stretch starts",
     "bottleneck_end": "where the longest slow stretch ends",
     "narrowest": "the p between 1/4 and 3/4 with the least ‖A‖²_γ",
-    "spectral_rank": "how many singular values of W exceed D/2 there",
+    "min_cost_of_identity": "the least ‖A‖²_γ at the start of any layer or interval",
+    "spectral_rank": "how many singular values of W exceed D/2 at p = 1/2",
     "spectral_gap": "the last of those, over the next",
     "mean_hamiltonian": "H, as the steady depth average; NaN unless it is resolved",
     "rank_range": "what the certificate can say of −2H/D; NaN if nothing",
@@ -59,7 +68,7 @@ def diagnose(
     geodesic: Geodesic,
     p: ArrayLike | None = None,
     *,
-    gamma: float = GAMMA,
+    gamma: float | None = None,
     relative: bool = True,
     progress: bool | None = None,
 ) -> xr.Dataset:
@@ -72,13 +81,16 @@ def diagnose(
     Args:
         p: the depths. By default they follow the mesh, and so crowd where the path is fast. For a
             finite network they are the layers' starts, and any p gets the values of its layer.
-        gamma, relative: as in `cost_of_identity`.
+        gamma, relative: as in `cost_of_identity`. By default a relative `gamma` is lowered for
+            small data, and the attribute `relative_gamma` is the one that was used.
         progress: whether to show a bar on standard error; by default, if that is a terminal.
     """
     if geodesic._single().outcome.failed:
         raise ValueError(f"This solve failed, so it has no path. {geodesic.outcome.advice}")
+    geodesic = with_trajectory(gather(geodesic))
+    if gamma is None:
+        gamma = float(default_gamma(geodesic.problem)) if relative else GAMMA
     checks.non_negative("gamma", gamma)
-    geodesic = gather(geodesic)
     problem, mesh, certificate = geodesic.problem, geodesic.weights.mesh, geodesic.certificate
     nodes = np.asarray(mesh.nodes)[: int(mesh.count) + 1]
     own = nodes[:-1]
@@ -113,9 +125,11 @@ def diagnose(
             "shift": float(certificate.shift),
             "shifted_stationarity": float(certificate.shifted_stationarity),
             "layers": int(mesh.count) * geodesic.finite,
+            "relative_gamma": float(gamma) if relative else np.nan,
         },
-    ).assign(_narrowest(grid, found, float(problem.depth)))
+    ).assign(jax.device_get(bottleneck(geodesic, gamma_array, relative)))
     dataset = dataset.assign(
+        narrowest=_narrowest(grid, found),
         total_length=length[-1],
         bottleneck_start=start,
         bottleneck_end=end,
@@ -136,13 +150,25 @@ def _longest_slow_stretch(edges: np.ndarray, fast: np.ndarray) -> tuple[float, f
     return max(spans, key=lambda span: span[1] - span[0], default=(np.nan, np.nan))
 
 
-def _narrowest(grid: np.ndarray, found: Energies, depth: float) -> dict[str, float]:
+def _narrowest(grid: np.ndarray, found: Energies) -> float:
     middle = (grid >= MIDDLE[0]) & (grid <= MIDDLE[1])
-    index = np.argmin(np.where(middle, found.stable_cost_of_identity, np.inf))
-    spectrum = np.concatenate([[1], found.weight_spectrum[index] / depth, [0]])
-    live = int(np.sum(spectrum[1:] > LIVE_SINGULAR_VALUE))
-    gap = spectrum[live] / max(spectrum[live + 1], np.finfo(grid.dtype).eps)
-    return {"narrowest": grid[index], "spectral_rank": live, "spectral_gap": gap}
+    return grid[np.argmin(np.where(middle, found.stable_cost_of_identity, np.inf))]
+
+
+@kernel
+def bottleneck(geodesic: Geodesic, gamma: Array, relative: bool = True) -> dict[str, Array]:
+    """The counts of dimensions that diagnostics, sweeps and rank estimates all report."""
+    problem, weights, states = geodesic.problem, geodesic.weights, geodesic.trajectory.states
+    live = live_directions(problem, weights)
+    spectrum = jnp.linalg.svdvals(jnp.nan_to_num(weights(0.5)[:, : problem.width])) / problem.depth
+    spectrum = jnp.pad(spectrum, 1, constant_values=(1, 0))
+    least = min_cost_of_identity(problem, weights.mesh, states, gamma, relative)
+    return {
+        "min_cost_of_identity": least,
+        "spectral_rank": live,
+        "spectral_gap": spectrum[live]
+        / jnp.maximum(spectrum[live + 1], jnp.finfo(least.dtype).eps),
+    }
 
 
 @kernel

@@ -4,8 +4,10 @@ import contextlib
 import io
 import json
 import os
+import shutil
 import uuid
 import zipfile
+import zlib
 from collections.abc import Iterator
 from os import PathLike
 from pathlib import Path
@@ -28,6 +30,9 @@ def check_writable(path: str | PathLike[str]) -> Path:
         raise FileNotFoundError(f"Cannot write {path}: its folder does not exist. Create it first.")
     if not os.access(target.parent, os.W_OK):
         raise PermissionError(f"Cannot write {path}: its folder is read-only. Choose another.")
+    # Replacing a file asks only the folder, and the superuser may write any file.
+    if target.exists() and not (os.access(target, os.W_OK) and target.stat().st_mode & 0o222):
+        raise PermissionError(f"Cannot write {path}: it is write-protected. Choose another name.")
     return target
 
 
@@ -39,6 +44,8 @@ def write_atomically(
     partial = partial or target.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         with partial.open("wb") as file:
+            if target.exists():  # a private file stays private
+                shutil.copymode(target, partial)
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
@@ -51,12 +58,16 @@ def write_atomically(
 
 @contextlib.contextmanager
 def exclusive(lock: Path, place: Path) -> Iterator[None]:
-    """The system frees the lock when its process ends, however that happens."""
+    """The system frees the lock when its process ends, however that happens.
+
+    Where it has no locks, as on some clusters, the lock is the file, which a killed run leaves.
+    """
     try:
         held = filelock.FileLock(lock).acquire(blocking=False)
     except filelock.Timeout:
         raise OSError(
-            f"Another run is using {place}. Wait for it to end, or choose another place."
+            f"Another run is using {place}. Wait for it to end, or choose another place. If that "
+            f"run was killed, remove {lock}."
         ) from None
     with held:
         yield
@@ -74,7 +85,7 @@ def read_arrays(path: Path, what: str) -> tuple[Header, dict[str, np.ndarray]]:
         with path.open("rb") as raw, np.lib.npyio.NpzFile(raw, allow_pickle=False) as file:
             arrays = dict(file)
         return dict(json.loads(str(arrays.pop("header")))), arrays
-    except (zipfile.BadZipFile, ValueError, KeyError, TypeError, EOFError) as error:
+    except (zipfile.BadZipFile, ValueError, KeyError, TypeError, EOFError, zlib.error) as error:
         raise ValueError(f"{path} is not {what}, or is damaged: {error}") from None
 
 

@@ -12,7 +12,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 from bvpax.control import is_traced, replace
 from bvpax.kernels import kernel
 from geodesics import _checks as checks
-from geodesics._between import Route, integrated
+from geodesics._between import Route, integrated, retraced
 from geodesics._certificate import Certificate, Trajectory, Verified
 from geodesics._collapse import is_collapsed, live_directions
 from geodesics._direct.discrete import Path
@@ -37,7 +37,8 @@ class Geodesic(eqx.Module):
     """A path of weights, with what independent integration says of it. Print it for a summary.
 
     Attributes:
-        objective: J of the returned network, and so an upper bound on the optimum.
+        objective: J of the returned network, and so an upper bound on the optimum. It is only an
+            estimate if time ran out before the certificate was `complete`.
         unchecked_hamiltonian: `hamiltonian`, even where it is not resolved and may be far off.
         outcome: "certified", "approximate" or "failed", with the reason.
         collapsed: whether the network ignores its inputs and predicts only the mean.
@@ -77,11 +78,11 @@ class Geodesic(eqx.Module):
 
     def A(self, p: ArrayLike) -> Float[Array, "*p n w"]:
         """The activations at a depth p in [0, 1], or at an array of them."""
-        return self._without_padding(_along(self, _state, self._depths(p)))
+        return self._without_padding(_along(with_trajectory(self), _state, self._depths(p)))
 
     def B(self, p: ArrayLike) -> Float[Array, "*p n w"]:
         """The momenta, −(1/λ) ∂C/∂A(p): fitted unless the path is certified, as H is."""
-        return self._without_padding(_along(self, _momentum, self._depths(p)))
+        return self._without_padding(_along(with_trajectory(self), _momentum, self._depths(p)))
 
     def W(self, p: ArrayLike) -> Float[Array, "*p w columns"]:
         """The weights, with the bias in the last column if there is one."""
@@ -103,7 +104,7 @@ class Geodesic(eqx.Module):
         Fixed `steps` are as in `Layers`; adaptive ones crowd where the mesh is fine or A is fast.
         Each layer is corrected to land as near to the path as it can, but nothing is trained.
         """
-        weights = _layers_along(self._single(), Steps(layers, steps))
+        weights = _layers_along(with_trajectory(self), Steps(layers, steps))
         return cast(FiniteLeakyResNet, network_of(self.problem, weights, finite=True))
 
     def save(self, path: str | PathLike[str]) -> None:
@@ -140,6 +141,16 @@ def assemble(
     problem: Problem, weights: WeightPath, verified: Verified, reason: Array, history: History
 ) -> Geodesic:
     """A result, with NaN for its values if the reason is a failure."""
+    trajectory = verified.trajectory  # a kernel would copy it
+    ends = verified._replace(trajectory=Trajectory(None, None, trajectory.final))  # pyright: ignore
+    geodesic = _assembled(problem, weights, ends, reason, history)
+    return replace(geodesic, trajectory=trajectory._replace(final=geodesic.trajectory.final))
+
+
+@kernel
+def _assembled(
+    problem: Problem, weights: WeightPath, verified: Verified, reason: Array, history: History
+) -> Geodesic:
     outcome = Outcome(reason)
     verified, coefficients = jax.tree.map(
         lambda x: jnp.where(outcome.failed, jnp.nan, x), (verified, weights.coefficients)
@@ -157,6 +168,14 @@ def assemble(
         history=history,
         trajectory=verified.trajectory,
     )
+
+
+def with_trajectory(geodesic: Geodesic) -> Geodesic:
+    """With A and B at its nodes, which are integrated now if a deadline left them out."""
+    if not geodesic._single().trajectory.missing:
+        return geodesic
+    trajectory = retraced(geodesic.problem, geodesic.weights, geodesic.certificate)
+    return replace(geodesic, trajectory=trajectory)
 
 
 def network_of(problem: Problem, weights: WeightPath, finite: bool) -> Network:

@@ -1,11 +1,9 @@
-"""The host's driver: the same search, with a progress bar, a clock, Ctrl-C and a checkpoint."""
+"""The host's driver: the same search, with a progress bar, a deadline and a checkpoint."""
 
 import contextlib
 import math
-import signal
-import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -13,85 +11,101 @@ import numpy as np
 from jaxtyping import Array
 
 from bvpax.control import replace
+from geodesics._deadline import Deadline, OutOfTimeError
 from geodesics._geodesic import Geodesic
 from geodesics._method import Method, State
 from geodesics._momenta import with_fitted_momenta
-from geodesics._outcome import Reason
+from geodesics._pace import NEGLIGIBLE_WORK, Pace
+from geodesics._problem import Problem
 from geodesics._progress import Display
-from geodesics._shards import Shards
+from geodesics._unchecked import Best, unchecked
 
 if TYPE_CHECKING:
     from geodesics._checkpoint import Checkpoint
 
+# Is shown the best path so far, and whether long work is about to begin that cannot improve it.
+Keeper = Callable[[Best | Geodesic, bool], None]
+
 _ROUND_SECONDS = 0.5  # of compiled work between looks at the clock and the keyboard
-# The time for fitting the momenta: a share of `max_seconds`, and seconds after Ctrl-C.
-_FITTING_SHARE, _FITTING_SECONDS = 0.1, 2.0
-
-
-@contextlib.contextmanager
-def deferred_interrupt() -> Iterator[threading.Event]:
-    """Turn the first Ctrl-C into an event, unless the program handles the signal itself."""
-    event = threading.Event()
-    ours = threading.current_thread() is threading.main_thread()
-    ours = ours and signal.getsignal(signal.SIGINT) is signal.default_int_handler
-
-    def defer(*_: object) -> None:
-        event.set()
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-
-    if ours:
-        signal.signal(signal.SIGINT, defer)
-    try:
-        yield event
-    finally:
-        if ours:
-            signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def drive(
     method: Method[State],
     begin: Callable[[], State],
-    max_seconds: float | None,
+    problem: Problem,
+    tol: float,
+    deadline: Deadline,
     progress: bool | None,
     refine: Callable[[Geodesic], Geodesic] | None = None,
     checkpoint: "Checkpoint | None" = None,
-    shards: Shards | None = None,
+    keep: Keeper = lambda *_: None,
 ) -> Geodesic:
-    """Run the search that `begin` makes, and then `refine` its result if there is still time."""
-    deadline = time.monotonic() + (max_seconds or math.inf)
+    """Run the search that `begin` makes, and then `refine` its result if there is still time.
+
+    Work that would not end in time is left out, even if that is the certificate.
+    """
     display = Display(progress)
-    with deferred_interrupt() as interrupt, display.bar:
+    pace = Pace(problem, deadline, display)
+    with display.bar:
         display.show("compiling", 0)
         search = checkpoint.resumed(method, begin()) if checkpoint else begin()
-        speed, stopping = 1.0, False  # the speed is the nominal seconds of work in a real one
-        while not method.done(search):
-            seen = deadline - time.monotonic(), not interrupt.is_set(), speed
-            left, wanted, speed = shards.least(*seen) if shards else seen
-            if (not wanted or left <= 0) and not stopping:
+        found = _searched(method, search, pace, checkpoint, keep)
+        if isinstance(found, Best):
+            return trimmed(unchecked(problem, found, tol, pace.reason))
+
+        if refine and not (pace.over() or found.outcome.failed):
+            keep(found, False)
+            display.show("solving for A and B", 0.9)
+            found = refine(found)
+        size = np.count_nonzero(found.weights.lengths), found.finite
+        keep(found, pace.checking(*size) > NEGLIGIBLE_WORK)
+        display.show("fitting the momenta", 0.95)
+        with contextlib.suppress(OutOfTimeError):
+            pace.require_pass(pace.checking(*size) / 2, *size)  # the fit measures half as much
+            pieces = pace.pieces(*size, "fitting the momenta")
+            found = with_fitted_momenta(found, pace.fitting(), pieces)
+        return trimmed(found)
+
+
+def _searched(
+    method: Method[State], search: State, pace: Pace, checkpoint: "Checkpoint | None", keep: Keeper
+) -> Geodesic | Best:
+    stopping = False
+    try:
+        while True:
+            best, certifying = method.best(search), method.certifying(search)
+            size = int(best.path.mesh.count), best.finite
+            keep(best, certifying and pace.checking(*size) > NEGLIGIBLE_WORK)
+            if certifying:
+                pace.require_pass(pace.checking(*size), *size)
+            if method.done(search):
+                return method.finish(search)
+
+            left = pace.searching(*size)
+            if left <= 0 and not stopping:
                 if checkpoint:  # what follows is only a quick way to an answer
                     checkpoint.offer(method, search, urgent=True)
-                reason = Reason.BUDGET if wanted else Reason.INTERRUPTED
-                search, stopping, checkpoint = method.stopped(search, reason), True, None
-            elif math.isfinite(left) and not checkpoint:  # a later run may have the time
-                search = method.paced(search, speed * left)
-            search, speed = _round(method, search, speed, min(max(left, 0.01), _ROUND_SECONDS))
+                search, stopping, checkpoint = method.stopped(search, pace.reason), True, None
+                continue
+            if math.isfinite(left) and not (checkpoint or stopping):  # a later run may have time
+                search = method.paced(search, pace.speed * left)
+            if certifying and (pieces := pace.pieces(*size, "certifying")):
+                search = method.certified(search, pieces)
+            else:
+                pace.require(0 if certifying else method.step_work(search))
+                seconds = min(max(left, 0.01), _ROUND_SECONDS)
+                search, pace.speed = _round(method, search, pace.speed, seconds)
             if not stopping and method.cramped(search):
                 search = method.enlarged(search)
                 if checkpoint:
                     checkpoint.enlargements += 1
             if checkpoint:
                 checkpoint.offer(method, search)
-            display.show(*method.status(search))
-        geodesic = method.finish(search)
-        if refine and not (
-            interrupt.is_set() or time.monotonic() > deadline or geodesic.outcome.failed
-        ):
-            display.show("solving for A and B", 0.9)
-            geodesic = refine(geodesic)
-        display.show("fitting the momenta", 0.95)
-        seconds = _FITTING_SHARE * (max_seconds or math.inf)
-        work = speed * (min(seconds, _FITTING_SECONDS) if interrupt.is_set() else seconds)
-        return trimmed(with_fitted_momenta(geodesic, shards.least(work)[0] if shards else work))
+            pace.display.show(*method.status(search))
+    except OutOfTimeError:
+        if checkpoint:
+            checkpoint.offer(method, search, urgent=True)
+        return method.best(search)
 
 
 def _round(

@@ -10,7 +10,9 @@ from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray
 from geodesics._geodesic import Geodesic
 from geodesics._models import Network
 from geodesics._outcome import Reason
+from geodesics._pieces import Pieces
 from geodesics._problem import Problem
+from geodesics._unchecked import Best
 
 State = TypeVar("State")
 
@@ -47,6 +49,14 @@ class Method(eqx.Module, Generic[State]):
         """The cost of the next one, in the nominal seconds of `Level.work`."""
 
     @abc.abstractmethod
+    def step_work(self, state: State, /) -> float:
+        """The most work that the shortest `advance` can do, unless it is `certifying`."""
+
+    @abc.abstractmethod
+    def best(self, state: State, /) -> Best:
+        """The best path so far, with no further work."""
+
+    @abc.abstractmethod
     def status(self, state: State, /) -> tuple[str, float]:
         """A line for the progress bar, and the share of the work that is over."""
 
@@ -57,6 +67,14 @@ class Method(eqx.Module, Generic[State]):
     def allocated(self, state: State, /) -> State:
         """A new state with the certificate's large arrays, which only a trace needs so early."""
         return state
+
+    def certifying(self, state: State, /) -> bool:
+        """Whether the certificate is the next work: of `advance` or, if it is done, of `finish`."""
+        return bool(self.done(state))
+
+    def certified(self, state: State, pieces: Pieces, /) -> State:
+        """That `advance`, in pieces."""
+        raise NotImplementedError
 
     def paced(self, state: State, work: float, /) -> State:
         """The state, told how much more work there is time for."""

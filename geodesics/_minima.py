@@ -1,12 +1,14 @@
 """The distinct local minima that different starts lead to."""
 
 import operator
+import warnings
 
 import jax
 from jaxtyping import PRNGKeyArray
 
 from geodesics import _checks as checks
 from geodesics._curvature import curvature
+from geodesics._deadline import deadline_in
 from geodesics._direct.method import Direct
 from geodesics._geodesic import Geodesic
 from geodesics._host import drive
@@ -32,18 +34,21 @@ def minima(
     Beside the random starts, it tries `solve` itself, zero weights, and the best path with one
     direction of its bottleneck after another removed. Paths with the same J, such as those that
     differ by a permutation of the neurons, count as one. Saddles are left out. Each start costs up
-    to a whole solve; Ctrl-C returns those found so far.
+    to a whole solve; Ctrl-C returns those found so far, with a warning.
     """
     if operator.index(starts) < 0:
         raise ValueError(f"starts must be 0 or more, not {starts}.")
     method, key = method or Direct(), jax.random.key(0) if key is None else key
-    best = solve(problem, method=method, tol=tol, key=key, progress=progress)
-    tol, found = checks.tolerance(tol, problem.dtype), [best]
-    searches = method.lone_searches(problem, best.weights, starts, tol, key)
-    for begin in tracked(searches, "starts", progress):
-        if found[-1].outcome.code == Reason.INTERRUPTED:
-            break
-        found.append(drive(method, begin, None, False))
+    with deadline_in(None) as deadline:
+        best = solve(problem, method=method, tol=tol, key=key, progress=progress)
+        tol, found = checks.tolerance(tol, problem.dtype), [best]
+        searches = method.lone_searches(problem, best.weights, starts, tol, key)
+        for begin in tracked(searches, "starts", progress):
+            if deadline.interrupt:
+                break
+            found.append(drive(method, begin, problem, tol, deadline, False))
+    if deadline.interrupt:
+        warnings.warn("Interrupted: these are only the minima found so far.", stacklevel=2)
 
     distinct: list[Geodesic] = []
     usable = [g for g in found if not g.outcome.failed and g.outcome.code != Reason.INTERRUPTED]

@@ -8,11 +8,13 @@ residual is −δ. Any B(1) makes such a statement true, so the fit needs no tru
 """
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+from jax.tree_util import Partial
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from bvpax.control import repeat, replace, when
@@ -20,15 +22,15 @@ from bvpax.kernels import kernel
 from geodesics._activations import smoothed
 from geodesics._certificate import Imbalance
 from geodesics._chunks import gathered, of_chunk
+from geodesics._deadline import OutOfTimeError
 from geodesics._direct.discrete import Path
 from geodesics._direct.gauss_newton import COPIES, Change, GaussNewton
-from geodesics._direct.plan import Level
-from geodesics._direct.schemes import Euler, RungeKutta4
 from geodesics._dynamics import Moments
 from geodesics._geodesic import Geodesic
 from geodesics._integrate import State
 from geodesics._layer_certificate import layer_imbalance, run_layers
 from geodesics._path_certificate import Run, fitted_accuracy, imbalance_of, integrate
+from geodesics._pieces import Pieces, gradient_work, staged
 from geodesics._problem import Problem
 from geodesics._weights import WeightPath
 from solvekit import Iterate, Sketch, conjugate_gradients
@@ -63,13 +65,15 @@ class Fit(NamedTuple):
         )
 
 
-def with_fitted_momenta(geodesic: Geodesic, work: float = math.inf) -> Geodesic:
+def with_fitted_momenta(
+    geodesic: Geodesic, work: float = math.inf, pieces: Pieces | None = None
+) -> Geodesic:
     """The result as users get it. `work` bounds the fit, in the nominal seconds of `Level.work`."""
     wanted = ~geodesic.certificate.passed & ~geodesic.outcome.failed
-    return when(wanted, lambda geodesic: refitted(geodesic, work), geodesic)
+    return when(wanted, lambda geodesic: refitted(geodesic, work, pieces), geodesic)
 
 
-def refitted(geodesic: Geodesic, work: float = math.inf) -> Geodesic:
+def refitted(geodesic: Geodesic, work: float = math.inf, pieces: Pieces | None = None) -> Geodesic:
     """If the fit gains nothing, the momenta stay as they are."""
     weights, certificate = geodesic.weights, geodesic.certificate
     given = _Given(geodesic.problem, weights, certificate.smoothing, geodesic.finite)
@@ -79,7 +83,10 @@ def refitted(geodesic: Geodesic, work: float = math.inf) -> Geodesic:
     def improved(state: tuple[_Round, Geodesic]) -> tuple[_Round, Geodesic]:
         """Solve on a mesh, for the residual that the round before measured, and measure again."""
         old, best = state
-        now, fit = _judged(given, old, *_solved(given, sketch, old))
+        try:
+            now, fit = _judged(given, old, *_solved(given, sketch, old, pieces), pieces)
+        except OutOfTimeError:
+            return old._replace(promising=jnp.bool(False)), best
         # Chosen outside the kernels, which would copy the momenta.
         better = fit.imbalance.stationarity < best.certificate.shifted_stationarity
         return now, when(better, fit.adopted_by, best)
@@ -119,7 +126,7 @@ def _begun(given: _Given, momenta: Array, work: Array) -> tuple[Sketch, _Round]:
     problem, path, matrix = given.problem, given.path, given.matrix
     # A step makes two passes forward and two back, on twice the intervals if they are continuous.
     intervals = path.mesh.count.astype(problem.dtype) * (1.5 if given.finite else 2.5)
-    step_work = Level(Euler() if given.finite else RungeKutta4(), 1, 1).work(problem, intervals)
+    step_work = gradient_work(problem, intervals, given.finite)
     most_steps = jnp.clip(_WORK / step_work, _FEWEST_STEPS, _MOST_STEPS)
 
     last = momenta[path.mesh.count - 1]
@@ -137,32 +144,85 @@ def _begun(given: _Given, momenta: Array, work: Array) -> tuple[Sketch, _Round]:
 
 
 @kernel
-def _solved(given: _Given, sketch: Sketch, old: _Round) -> tuple[Iterate, State]:
+def _product(given: _Given, change: Change) -> Change:
+    return given.matrix(change)
+
+
+@kernel
+def _moved(given: _Given, last: State, change: Change) -> State:
+    return last + given.matrix.momentum_change(change)
+
+
+@staged
+def _solved(
+    given: _Given, sketch: Sketch, old: _Round, pieces: Pieces | None
+) -> tuple[Iterate, State]:
     """The correction of δ, and the B(1) that goes with it."""
 
     def done(now: Iterate) -> Bool[Array, ""]:
+        if pieces:
+            pieces.look(0)
         unsolved = jnp.linalg.norm(now.residual) / jnp.linalg.norm(old.change + now.x)
         solved = unsolved < jnp.where(now.steps < _CHEAP * old.most_steps, _WELL_SOLVED, _SOLVED)
         return solved | (old.steps + now.steps >= old.most_steps)
 
-    matrix = given.matrix
-    found = conjugate_gradients(matrix, -(old.residual + old.change), sketch, done)
-    return found, old.last + matrix.momentum_change(found.x)
+    right = -(old.residual + old.change)
+    found = conjugate_gradients(partial(_product, given), right, sketch, done, repeat)
+    return found, _moved(given, old.last, found.x)
+
+
+@staged
+def _judged(
+    given: _Given, old: _Round, found: Iterate, last: State, pieces: Pieces | None
+) -> tuple[_Round, Fit]:
+    """The certificate's own backward pass from any B(1), and the shift that this stands for."""
+    expected, runs = _planned(given, old, found)
+    gather = pieces.gathered if pieces else gathered
+    measure = Partial(_measured, given.finite, given.weights, runs)
+    means, momenta = gather(measure, given.problem, last, copies=COPIES)
+    now, shift, imbalance = _concluded(given, old, found, expected, *means)
+    return now._replace(last=last), Fit(momenta, shift, imbalance)
 
 
 @kernel
-def _judged(given: _Given, old: _Round, found: Iterate, last: State) -> tuple[_Round, Fit]:
-    path, change = given.path, old.change + found.x
-    size = path.size(given.problem.depth)
-    expected = jnp.linalg.norm(change + found.residual) / size
-    fit = _measured(given, last, expected / old.care)
-    means, stationarity, uncertainty, *_ = fit.imbalance
+def _planned(given: _Given, old: _Round, found: Iterate) -> tuple[Array, list[Run]]:
+    """The stationarity to expect, and the integrations that can resolve it."""
+    size = given.path.size(given.problem.depth)
+    expected = jnp.linalg.norm(old.change + found.x + found.residual) / size
+    accuracy = fitted_accuracy(given.problem, expected / old.care)
+    return expected, Run(given.smoothing, accuracy).twice()
+
+
+def _measured(
+    finite: bool, weights: WeightPath, runs: list[Run], chunk: Problem, share: ArrayLike, B: State
+) -> tuple[tuple[Moments, Array], Array]:
+    B = of_chunk(chunk, share, B)
+    if finite:
+        final, moments, trajectory = run_layers(chunk, weights, runs[0].smoothing, B)
+        rough_final = final
+    else:
+        (rough_final, final), moments, trajectory = integrate(chunk, weights, runs, B)
+    shift, predictions = chunk.target_shift(final, B), chunk.predictions(final).T
+    error = chunk.target_shift(rough_final, B) - shift
+    rows = jnp.stack([shift, error, chunk.targets, predictions])
+    return (moments, jnp.sum(rows**2, axis=2) @ chunk.shares), trajectory.momenta * share
+
+
+@kernel
+def _concluded(
+    given: _Given, old: _Round, found: Iterate, expected: Array, moments: Moments, squares: Array
+) -> tuple[_Round, Array, Imbalance]:
+    problem, path, change = given.problem, given.path, old.change + found.x
+    shift, error, targets, predictions = jnp.sqrt(squares)
+    # Targets that are all zero have no size to compare with.
+    shift = (shift + error) / jnp.where(targets > 0, targets, predictions)
+    imbalance = (layer_imbalance if given.finite else imbalance_of)(problem, given.weights, moments)
+    means, stationarity, uncertainty, *_ = imbalance
     residual = Path.from_coefficients(path.mesh, means[:, None]).variables
-    mendable = jnp.linalg.norm(residual + change) / size + uncertainty
+    mendable = jnp.linalg.norm(residual + change) / path.size(problem.depth) + uncertainty
     steps = old.steps + found.steps + (2 if given.finite else _MEASURING_STEPS)
     affordable = (old.rounds + 1 < _MOST_ROUNDS) & (steps + _FEWEST_STEPS < old.most_steps)
-    now = _Round(
-        last=last,
+    now = old._replace(
         change=change,
         residual=residual,
         # A sensitive sample that crosses ReLU's kink errs by more than the steps admit.
@@ -170,31 +230,5 @@ def _judged(given: _Given, old: _Round, found: Iterate, last: State) -> tuple[_R
         promising=affordable & (mendable > _MENDABLE * stationarity),
         rounds=old.rounds + 1,
         steps=steps,
-        most_steps=old.most_steps,
     )
-    return now, fit
-
-
-def _measured(given: _Given, last: State, expected_error: Array) -> Fit:
-    """The certificate's own backward pass from any B(1), and the shift that this stands for."""
-    problem, weights, smoothing = given.problem, given.weights, given.smoothing
-    runs = Run(smoothing, fitted_accuracy(problem, expected_error)).twice()
-
-    def on_chunk(chunk: Problem, share: ArrayLike, B: State) -> tuple[tuple[Moments, Array], Array]:
-        B = of_chunk(chunk, share, B)
-        if given.finite:
-            final, moments, trajectory = run_layers(chunk, weights, smoothing, B)
-            rough_final = final
-        else:
-            (rough_final, final), moments, trajectory = integrate(chunk, weights, runs, B)
-        shift, predictions = chunk.target_shift(final, B), chunk.predictions(final).T
-        error = chunk.target_shift(rough_final, B) - shift
-        rows = jnp.stack([shift, error, chunk.targets, predictions])
-        return (moments, jnp.sum(rows**2, axis=2) @ chunk.shares), trajectory.momenta * share
-
-    (moments, squares), momenta = gathered(on_chunk, problem, last, copies=COPIES)
-    shift, error, targets, predictions = jnp.sqrt(squares)
-    # Targets that are all zero have no size to compare with.
-    shift = (shift + error) / jnp.where(targets > 0, targets, predictions)
-    imbalance = layer_imbalance if given.finite else imbalance_of
-    return Fit(momenta, shift, imbalance(problem, weights, moments))
+    return now, shift, imbalance

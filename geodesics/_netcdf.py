@@ -50,10 +50,10 @@ def attributes_of(problem: Problem, name: str, version: int) -> dict[str, Any]:
     return attributes
 
 
-def write(dataset: xr.Dataset, path: str | PathLike[str]) -> None:
+def write(dataset: xr.Dataset, path: str | PathLike[str], partial: Path | None = None) -> None:
     numbers = [name for name, array in dataset.items() if array.ndim and array.dtype.kind in "biuf"]
     checksums = {name: {"fletcher32": True} for name in numbers}
-    write_atomically(path, dataset.to_netcdf(engine="h5netcdf", encoding=checksums))
+    write_atomically(path, dataset.to_netcdf(engine="h5netcdf", encoding=checksums), partial)
 
 
 def read(path: str | PathLike[str], what: str) -> xr.Dataset:

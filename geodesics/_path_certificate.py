@@ -1,16 +1,20 @@
 """Check a continuous path from its weights alone, with an integrator that the search never saw."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.tree_util import Partial
 from jaxtyping import Array, ArrayLike, Float
 
 from bvpax import Mesh, lobatto_rule
 from bvpax.control import select
+from bvpax.kernels import kernel
 from geodesics._activations import ReLU, smoothed
 from geodesics._certificate import (
+    Certificate,
     Imbalance,
     Trajectory,
     Verified,
@@ -18,6 +22,7 @@ from geodesics._certificate import (
     in_chunks,
     relative_residual,
 )
+from geodesics._chunks import gathered
 from geodesics._dynamics import Moments
 from geodesics._integrate import Accuracy, Interval, State, through_intervals
 from geodesics._problem import Problem
@@ -143,22 +148,45 @@ def verify(
     smoothing: Array,
     expected_error: Array,
     tol: Array,
+    gather: Callable = gathered,
 ) -> Verified:
     """Integrate A forward and B backward under `weights`, and measure how stationary they are.
 
     `expected_error` only saves steps on a path that is known to be rough: a wrong guess shows up
     as integration error, which counts against the path.
     """
-    runs = [each for run in _runs(problem, smoothing, expected_error) for each in run.twice()]
+    measure = Partial(_measured, weights, _paired_runs(problem, smoothing, expected_error))
+    means, trajectory = gather(measure, problem)
+    found = _concluded(problem, weights, *means, mesh_objective, smoothing, tol)
+    return Verified(*found, trajectory)
 
-    def measure(chunk: Problem) -> tuple[tuple[Array, Moments], Trajectory]:
-        finals, moments, trajectory = integrate(chunk, weights, runs)
-        # The first pair is of the smoothing, and the last of the network itself.
-        objectives = jax.vmap(chunk.objective, (0, None))(finals[-2:], weights.squared_norm())
-        return (objectives, jax.tree.map(lambda each_run: each_run[:2], moments)), trajectory
 
-    ((rough_J, J), moments), trajectory = in_chunks(measure, problem)
-    imbalance = imbalance_of(problem, weights, moments)
+@kernel
+def _paired_runs(problem: Problem, smoothing: Array, error: Array) -> list[Run]:
+    return [each for run in _runs(problem, smoothing, error) for each in run.twice()]
+
+
+def _measured(
+    weights: WeightPath, runs: list[Run], chunk: Problem, share: ArrayLike
+) -> tuple[tuple[Array, Moments], Trajectory]:
+    finals, moments, trajectory = integrate(chunk, weights, runs)
+    # The first pair is of the smoothing, and the last of the network itself.
+    objectives = jax.vmap(chunk.objective, (0, None))(finals[-2:], weights.squared_norm())
+    moments = jax.tree.map(lambda each_run: each_run[:2], moments)
+    return (objectives, moments), trajectory.scaled(share)
+
+
+@kernel
+def _concluded(
+    problem: Problem,
+    weights: WeightPath,
+    objectives: Array,
+    moments: Moments,
+    mesh_objective: Array | None,
+    smoothing: Array,
+    tol: Array,
+) -> tuple[Array, Array, Certificate]:
+    (rough_J, J), imbalance = objectives, imbalance_of(problem, weights, moments)
     J_error = jnp.abs(J - rough_J) + (0 if mesh_objective is None else jnp.abs(J - mesh_objective))
     certificate = certificate_of(problem, imbalance, J, J_error, smoothing, tol, finite=False)
-    return Verified(J, imbalance.hamiltonian, certificate, trajectory)
+    return J, imbalance.hamiltonian, certificate

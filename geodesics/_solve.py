@@ -1,6 +1,7 @@
 """`solve`: check the arguments, then drive a method from the host or inside the trace."""
 
 import contextlib
+import warnings
 from collections.abc import Callable
 from functools import partial
 from os import PathLike
@@ -15,11 +16,13 @@ from bvpax.control import is_traced
 from bvpax.kernels import kernel, tracing
 from geodesics import _checks as checks
 from geodesics._boundary import BoundaryMethod
+from geodesics._deadline import Deadline, deadline_in
 from geodesics._derivative import with_derivatives
 from geodesics._direct.draft import with_draft
 from geodesics._direct.method import Direct, Minimiser
 from geodesics._geodesic import Geodesic
-from geodesics._host import drive
+from geodesics._host import Keeper, drive
+from geodesics._interrupts import TERMINATIONS, deferring
 from geodesics._layers import Layers
 from geodesics._method import Method, State
 from geodesics._models import Network, weight_path
@@ -55,7 +58,7 @@ def solve(
     """Find a representation geodesic, and certify it.
 
     It works under `jit`, `vmap` and `grad`. Outside them, Ctrl-C ends the search and returns the
-    best path so far, and a second Ctrl-C raises as usual.
+    best path so far with a warning, and a second Ctrl-C raises as usual.
 
     Args:
         method: by default `Direct()`. `Collocation()` and `MultipleShooting()` refine its result,
@@ -64,12 +67,38 @@ def solve(
             width, and may have any depth.
         tol: what the certificate must meet; by default 1e-6 in float64 and 1e-2 in float32.
         key: for the random starts. The default is fixed, so that a solve can be repeated.
-        max_seconds: when to end the search; the certificate then takes a few seconds more.
+        max_seconds: by when to end, not counting compilation. A certificate that would take
+            longer is left out, and the result is then never certified.
         checkpoint: a file that keeps the search's state. If it exists, the same call goes on from
-            there, to the result that one unbroken run would give.
+            there, to the result that one unbroken run would give. SIGTERM writes it too.
         progress: whether to show a bar on standard error; by default, if that is a terminal.
         throw: whether a failed solve raises. If not, `outcome` tells, and the values are NaN.
     """
+    method, tol = checked(problem, method, tol)
+    key = jax.random.key(0) if key is None else key
+
+    if is_traced(problem, init, key) or tracing():
+        if max_seconds is not None or checkpoint is not None or progress:
+            raise ValueError(
+                "max_seconds, checkpoint and progress need the host, so they do not work under "
+                "jit, vmap or grad. Leave them out, and bound the work with Direct(effort=...)."
+            )
+        geodesic = with_derivatives(problem, _compiled, method, _start(init, problem), tol, key)
+        for reason in (Reason.INVALID, Reason.NON_FINITE) if throw else ():
+            failed = geodesic.outcome.code == int(reason)
+            geodesic = eqx.error_if(geodesic, failed, f"The solve failed. {ADVICE[reason]}")
+        return geodesic
+
+    outermost = not deferring()
+    with deadline_in(max_seconds, *(TERMINATIONS if checkpoint else ())) as deadline:
+        geodesic = on_host(problem, method, init, tol, key, deadline, checkpoint, progress)
+    if outermost and deadline.interrupt:
+        warnings.warn(f"Ctrl-C ended the solve. Its result is {geodesic.outcome}.", stacklevel=2)
+    return raised(geodesic) if throw else geodesic
+
+
+def checked(problem: Problem, method: Choice | None, tol: float | None) -> tuple[Choice, float]:
+    """The method and the tolerance, or their defaults, if they suit the problem."""
     if not isinstance(problem, Problem):
         raise TypeError(f"solve takes a Problem(inputs, targets), not {type(problem).__name__}.")
     method = Direct() if method is None else method
@@ -77,24 +106,27 @@ def solve(
         method.check(problem)
     elif not isinstance(method, Direct):
         raise TypeError(f"method must be a method such as Direct(), not {method!r}.")
-    if max_seconds is not None and not max_seconds > 0:
-        raise ValueError(f"max_seconds must be positive, not {max_seconds}.")
-    tol = checks.tolerance(tol, problem.dtype)
-    key = jax.random.key(0) if key is None else key
+    return method, checks.tolerance(tol, problem.dtype)
+
+
+def raised(geodesic: Geodesic) -> Geodesic:
+    if geodesic.outcome.failed:
+        raise SolveError(f"The solve failed. {geodesic.outcome.advice}")
+    return geodesic
+
+
+def on_host(
+    problem: Problem,
+    method: Choice,
+    init: Geodesic | Network | None,
+    tol: float,
+    key: PRNGKeyArray,
+    deadline: Deadline,
+    checkpoint: str | PathLike[str] | None,
+    progress: bool | None,
+    keep: Keeper = lambda *_: None,
+) -> Geodesic:
     start = _start(init, problem)
-
-    if is_traced(problem, start, key) or tracing():
-        if max_seconds is not None or checkpoint is not None or progress:
-            raise ValueError(
-                "max_seconds, checkpoint and progress need the host, so they do not work under "
-                "jit, vmap or grad. Leave them out, and bound the work with Direct(effort=...)."
-            )
-        geodesic = with_derivatives(problem, _compiled, method, start, tol, key)
-        for reason in (Reason.INVALID, Reason.NON_FINITE) if throw else ():
-            failed = geodesic.outcome.code == int(reason)
-            geodesic = eqx.error_if(geodesic, failed, f"The solve failed. {ADVICE[reason]}")
-        return geodesic
-
     search, first_tol, refine = chain(method, problem, tol)
     checks.fits_in_memory(search.memory(problem), list(problem.inputs.sharding.addressable_devices))
     if shards := problem.shards:
@@ -112,10 +144,7 @@ def solve(
         return search.continued(state, earlier) if earlier else state
 
     with kept.held() if kept else contextlib.nullcontext():
-        geodesic = drive(search, begin, max_seconds, progress, refine, kept, shards)
-    if throw and geodesic.outcome.failed:
-        raise SolveError(f"The solve failed. {geodesic.outcome.advice}")
-    return geodesic
+        return drive(search, begin, problem, tol, deadline, progress, refine, kept, keep)
 
 
 def _checkpoint(

@@ -32,9 +32,6 @@ VARIABLES: netcdf.Variables = {
         "W = sum over k of coefficients[k] sqrt(2k + 1) P_k(2s - 1), for s from 0 to 1 across "
         "the interval and Legendre polynomials P_k; a bias is the last feature",
     ),
-    "A": (_NODES, "activations at the left end of each interval"),
-    "B": (_NODES, "momenta at the right end of each interval; fitted where shift is above 0"),
-    "A_final": (_NODES[1:], "activations at p = 1"),
     "objective": ((), "J, by adaptive integration"),
     "hamiltonian": ((), "H, averaged over the depth; NaN unless it is resolved"),
     "unchecked_hamiltonian": ((), "the same, even where it is not resolved and may be far off"),
@@ -50,7 +47,12 @@ VARIABLES: netcdf.Variables = {
     f"history_{field.name}": (("stage",), f"{field.name} at each stage of the search")
     for field in dataclasses.fields(History)
 }
-_ROUNDED: netcdf.Variables = {"A_rounded": (_NODES, "A with ReLU's kink rounded, as B has it")}
+_TRAJECTORY: netcdf.Variables = {
+    "A": (_NODES, "activations at the left end of each interval"),
+    "B": (_NODES, "momenta at the right end of each interval; fitted where shift is above 0"),
+    "A_final": (_NODES[1:], "activations at p = 1"),
+    "A_rounded": (_NODES, "A with ReLU's kink rounded, as B has it"),
+}
 
 
 def fields_of(module: Any, prefix: str = "") -> dict[str, Any]:
@@ -81,11 +83,10 @@ def unfitted(values: Any) -> dict[str, Any]:
     }
 
 
-def _dataset(geodesic: Geodesic) -> xr.Dataset:
-    problem, (states, momenta, final, rounded) = geodesic.problem, geodesic.trajectory
+def dataset_of(geodesic: Geodesic) -> xr.Dataset:
+    problem = geodesic.problem
     values = fields_of(problem) | fields_of(geodesic) | fields_of(geodesic.weights)
     values |= fields_of(geodesic.certificate) | fields_of(geodesic.history, "history_")
-    values |= {"A": states.mT, "B": momenta.mT, "A_final": final.T}
     values["hamiltonian"] = geodesic.hamiltonian
     attributes = netcdf.attributes_of(problem, FORMAT, FORMAT_VERSION) | {
         "outcome": geodesic.outcome.name,
@@ -97,8 +98,10 @@ def _dataset(geodesic: Geodesic) -> xr.Dataset:
     if geodesic.encoding is not None:
         attributes["table_encoding"] = geodesic.encoding.to_json()
     variables = netcdf.problem_variables(problem) | netcdf.described(VARIABLES, values)
-    if rounded is not None:
-        variables |= netcdf.described(_ROUNDED, {"A_rounded": rounded.mT})
+    if not geodesic.trajectory.missing:
+        parts = zip(_TRAJECTORY, geodesic.trajectory, strict=True)
+        arrays = {name: np.asarray(part).mT for name, part in parts if part is not None}
+        variables |= netcdf.described({name: _TRAJECTORY[name] for name in arrays}, arrays)
     return xr.Dataset(variables, attrs=attributes)
 
 
@@ -107,7 +110,7 @@ def save(geodesic: Geodesic, path: str | PathLike[str]) -> None:
         raise ValueError(f"A failed solve has no path to save. {geodesic.outcome.advice}")
     shards, geodesic = geodesic.problem.shards, gather(geodesic)
     if shards is None or shards.leads:
-        netcdf.write(_dataset(geodesic), path)
+        netcdf.write(dataset_of(geodesic), path)
 
 
 def load(path: str | PathLike[str], activation: str | Activation | None = None) -> Geodesic:
@@ -129,7 +132,10 @@ def geodesic_in(
     check_format(attributes, path, FORMAT, FORMAT_VERSION, _WHAT)
     dataset = upgraded(dataset, path)
     netcdf.require(dataset, [*netcdf.PROBLEM, *VARIABLES], path)
-    arrays = [name for name in ("A", "B", "A_final", *_ROUNDED) if name in dataset]
+    trajectory = Trajectory.none(dataset["inputs"].dtype)
+    if arrays := [name for name in _TRAJECTORY if name in dataset]:
+        netcdf.require(dataset, ["A", "B", "A_final"], path)
+        trajectory = Trajectory(*(jnp.asarray(dataset[name].values).mT for name in arrays))
     width, columns = dataset.sizes["neuron"], dataset.sizes["feature"]
     return built(
         Geodesic,
@@ -140,6 +146,6 @@ def geodesic_in(
         outcome=Outcome(jnp.int32(Reason.labelled(attributes["reason"]))),
         collapsed=jnp.bool(attributes["collapsed"]),
         history=built(History, dataset, "history_"),
-        trajectory=Trajectory(*(jnp.asarray(dataset[n].values).mT for n in arrays)),
+        trajectory=trajectory,
         encoding=netcdf.encoding_in(dataset),
     )

@@ -8,10 +8,16 @@ import numpy as np
 
 from geodesics._activations import describe
 from geodesics._certificate import RESOLVED_SHIFT, RESOLVED_STATIONARITY, Certificate
+from geodesics._chunks import survey_size
 from geodesics._collapse import gain_of_direction, price_of_direction
 
 if TYPE_CHECKING:
     from geodesics._geodesic import Geodesic
+
+UNCHECKED = (
+    "There was no time to finish the certificate, so H, the stationarity and the error of J are "
+    "not known. geodesics.certify(g.problem, g) checks all samples."
+)
 
 
 def collapse_reason(geodesic: "Geodesic") -> str:
@@ -80,12 +86,16 @@ def summary(geodesic: "Geodesic") -> str:
 def summary_rows(geodesic: "Geodesic") -> dict[str, str]:
     problem, certificate, outcome = geodesic.problem, geodesic.certificate, geodesic.outcome
     rows = {}
-    if not outcome.failed:
+    if certificate.complete:
         rank = float(-2 * geodesic.hamiltonian / problem.depth)
         rows["−2H/D"] = range_text(rank, geodesic.rank_range.tolist(), float(certificate.tol))
         if not certificate.passed:
             rows["evidence"] = _backward_error(certificate)
         rows["objective J"] = f"{geodesic.objective:.{9 if problem.dtype == np.float64 else 5}g}"
+    elif not outcome.failed:
+        rows["unchecked"] = UNCHECKED
+        samples = survey_size(problem)
+        rows["objective J"] = f"about {geodesic.objective:.4g}, estimated from {samples} samples"
     rows |= {
         "problem": (
             f"{problem.samples} samples, {problem.inputs.shape[1]} → {problem.targets.shape[1]}"
@@ -97,7 +107,7 @@ def summary_rows(geodesic: "Geodesic") -> dict[str, str]:
         steps = float(problem.depth) * np.asarray(geodesic.weights.lengths)
         steps /= float(np.sum(geodesic.weights.lengths))
         rows["layers"] = f"{len(steps)}, with ρD from {steps.min():.3g} to {steps.max():.3g}"
-    if not outcome.failed:
+    if certificate.complete:
         rows |= {
             "stationarity": f"{certificate.stationarity:.1e}",
             "drift": f"{certificate.drift:.1e}{' (only reported)' if geodesic.finite else ''}",

@@ -1,6 +1,5 @@
 """Train a finite network with optax, on all samples or in minibatches."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -26,14 +25,14 @@ from geodesics._dynamics import through_layers
 from geodesics._geodesic import Geodesic, assemble
 from geodesics._history import History
 from geodesics._layer_certificate import verify_layers
+from geodesics._layerwise import Layout, Matrices, Objective, layout, stacked, updated
 from geodesics._method import Method
 from geodesics._models import Network
 from geodesics._outcome import Reason
 from geodesics._problem import Problem
 from geodesics._steps import Steps, mesh_of
+from geodesics._unchecked import Best
 from geodesics._weights import layers_near_identity
-
-Matrices = Float[Array, "layers w columns"]
 
 _RECORDS = 250  # rows of the history
 _ADAPT_EVERY = 10  # updates
@@ -71,6 +70,17 @@ class Training(Method[Run]):
         size = min(self.batch_size or len(problem.inputs), len(problem.inputs))
         return -(-len(problem.inputs) // size), size
 
+    def layouts(self, problem: Problem) -> list[Layout]:
+        shape = self.steps.layers, problem.width, problem.columns
+        return [
+            layout(each, jax.ShapeDtypeStruct(shape, problem.dtype)) for each in self.optimizers
+        ]
+
+    def arranged(self, problem: Problem) -> list[optax.GradientTransformationExtraArgs]:
+        """The optimisers, made to take the stack of all layers."""
+        pairs = zip(self.layouts(problem), self.optimizers, strict=True)
+        return [arrange(optimizer) for arrange, optimizer in pairs]
+
     def init(self, problem: Problem, start: Network | None, tol: float, key: PRNGKeyArray) -> Run:
         return _init(self, problem, start, jnp.asarray(tol, problem.dtype), key)
 
@@ -95,6 +105,12 @@ class Training(Method[Run]):
         level = Level.of_layers(run.problem, self.steps)
         return level.work(run.problem, float(level.capacity)) / len(run.order)
 
+    def step_work(self, run: Run) -> float:
+        return (1 + len(run.order)) * self.evaluation_work(run)  # the history takes all samples
+
+    def best(self, run: Run) -> Best:
+        return Best(run.path, 0 * run.tol, run.history, finite=True)
+
     def status(self, run: Run) -> tuple[str, float]:
         epoch, last = int(run.updates) / len(run.order), max(int(run.history.stages) - 1, 0)
         objective = np.asarray(run.history.objective)[last]
@@ -104,37 +120,36 @@ class Training(Method[Run]):
         return replace(run, limit=run.updates, reason=jnp.int32(reason))
 
     def settings(self, problem: Problem) -> dict[str, Any]:
-        turns = zip(self.optimizers, self.epochs, strict=True)
-        probes = [_probe(each, epochs * self.batches(problem)[0]) for each, epochs in turns]
+        layerwise = any(each is not stacked for each in self.layouts(problem))
+        # A rule for matrices may hide its momentum unless the gradient turns.
+        shape, turning = ((self.steps.layers, 2, 3), 0.5) if layerwise else ((1, 2, 3), 0.0)
+        probes = [
+            _probe(optimizer, epochs * self.batches(problem)[0], shape, turning)
+            for optimizer, epochs in zip(self.arranged(problem), self.epochs, strict=True)
+        ]
         plain = {"optimizers": {"probe": np.ravel(probes).tolist()}, "epochs": list(self.epochs)}
-        return super().settings(problem) | plain
+        return super().settings(problem) | plain | ({"layerwise": True} if layerwise else {})
 
 
-def _updates(
-    optimizer: optax.GradientTransformation,
-    objective: Callable[[Matrices], Array],
-    matrices: Matrices,
-    state: Any,
-    evaluated: tuple[Array, Matrices],
-) -> tuple[Any, Any]:
-    value, gradient = evaluated
-    update, state = optax.with_extra_args_support(optimizer).update(
-        gradient, state, matrices, value=value, grad=gradient, value_fn=objective
-    )
-    return optax.apply_updates(matrices, update), state
-
-
-def _probe(optimizer: optax.GradientTransformation, updates: int) -> Matrices:
+def _probe(
+    optimizer: optax.GradientTransformationExtraArgs,
+    count: int,
+    shape: tuple[int, int, int],
+    turning: float,
+) -> Matrices:
     """An optimiser hides its rates, but shows them in how far it follows a fleeing minimum."""
-    start = jnp.ones((1, 2, 3), jnp.float32)
+    start = jnp.ones(shape, jnp.float32)
+    phases = jnp.arange(start.size, dtype=start.dtype).reshape(shape) ** 2
 
-    def step(count: Array, carry: tuple[Matrices, Any]) -> tuple:
+    def step(number: Array, carry: tuple[Matrices, Any]) -> tuple:
+        direction = jnp.cumsum(start, -1) + turning * jnp.sin(phases + number % 19)
+
         def objective(matrices: Matrices) -> Array:
-            return jnp.sum((matrices - (count + 2.0) * jnp.cumsum(start, -1)) ** 2) / 100
+            return jnp.sum((matrices - (number + 2.0) * direction) ** 2) / 100
 
-        return _updates(optimizer, objective, *carry, jax.value_and_grad(objective)(carry[0]))
+        return updated(optimizer, objective, *carry, jax.value_and_grad(objective)(carry[0]))
 
-    return lax.fori_loop(0, updates, step, (start, optimizer.init(start)))[0]
+    return lax.fori_loop(0, count, step, (start, optimizer.init(start)))[0]
 
 
 @kernel
@@ -150,13 +165,14 @@ def _init(
     else:
         path = relayered(passes_of(problem, start, steps.layers), steps, problem.depth)
         mesh, matrices = path.mesh, path.coefficients[:, 0]
+    states = tuple(optimizer.init(matrices) for optimizer in method.arranged(problem))
     run = Run(
         problem=problem,
         tol=tol,
         key=key,
         matrices=matrices,
         mesh=mesh,
-        optimizer_states=tuple(optimizer.init(matrices) for optimizer in method.optimizers),
+        optimizer_states=jax.tree.map(jnp.asarray, states),
         order=jnp.arange(batches * size, dtype=jnp.int32).reshape(batches, size),
         updates=jnp.int32(0),
         limit=jnp.int32(batches * sum(method.epochs)) * problem.valid,
@@ -231,16 +247,15 @@ def _updated(method: Training, run: Run) -> Run:
     )
 
 
-def _descended(
-    method: Training, run: Run, objective: Callable[[Matrices], Array]
-) -> tuple[Matrices, tuple]:
+def _descended(method: Training, run: Run, objective: Objective) -> tuple[Matrices, tuple]:
     """One update, by the optimiser whose turn it is."""
     evaluated = jax.value_and_grad(objective)(run.matrices)
+    optimizers = method.arranged(run.problem)
 
     def by(turn: int) -> tuple[Any, tuple]:
         states = list(run.optimizer_states)
         given = objective, run.matrices, states[turn], evaluated
-        matrices, states[turn] = _updates(method.optimizers[turn], *given)
+        matrices, states[turn] = updated(optimizers[turn], *given)
         return matrices, tuple(states)
 
     turn = jnp.sum(run.updates >= len(run.order) * np.cumsum(method.epochs))

@@ -6,7 +6,8 @@ import numpy as np
 import typer
 
 from geodesics._activations import Softplus
-from geodesics._cli.output import figure_kind, print_result
+from geodesics._cli.destination import figure_kind
+from geodesics._cli.output import print_result
 from geodesics._files import write_atomically
 from geodesics._geodesic import Geodesic
 from geodesics._problem import Problem

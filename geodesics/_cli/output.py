@@ -66,6 +66,7 @@ def print_result(
         "objective": json_number(geodesic.objective),
         "certified": bool(geodesic.certified),
         "resolved": bool(geodesic.resolved),
+        "checked": bool(certificate.complete),
         "outcome": geodesic.outcome.name,
         "reason": geodesic.outcome.reason,
         "collapsed": bool(geodesic.collapsed),

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from geodesics import _netcdf as netcdf
-from geodesics._cli.output import check_destination, print_result, unused_name
+from geodesics._cli.destination import REPORT, check_destination, unused_name
+from geodesics._cli.output import print_result
 from geodesics._cli.sweep import print_sweep
 from geodesics._geodesic import Geodesic
 from geodesics._report import write_report
@@ -15,7 +16,7 @@ def report(run: Path, out: Path | None, gamma: float, as_json: bool, progress: b
     stored = netcdf.read(run, "a saved geodesic or sweep")
     source = sweep_in(stored, run) if is_sweep(stored) else geodesic_in(stored, run)
     out = out or unused_name(run.with_suffix(".html"))
-    check_destination(out, run)
+    check_destination(out, REPORT, run)
     write_report(source, out, title=run.name, gamma=gamma, progress=progress and None)
     where = {"out": str(out)}, {"report": str(out)}
     if isinstance(source, Geodesic):

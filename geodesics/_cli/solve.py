@@ -1,35 +1,40 @@
 """`geodesics solve`: from a table to a saved geodesic."""
 
-import dataclasses
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
 
 from geodesics._activations import Softplus
 from geodesics._boundary import Collocation, MultipleShooting
-from geodesics._cli.output import check_destination, print_result, unused_name
-from geodesics._cli.predict import apply_model
+from geodesics._cli.destination import GEODESIC, check_destination, unused_name
+from geodesics._cli.output import note, print_result
+from geodesics._cli.safe import DEFAULT, Safe
+from geodesics._cli.scores import Scores, scores
+from geodesics._cli.setup import seconds_so_far
+from geodesics._cli.supervision import supervised
 from geodesics._cli.task import Task
+from geodesics._deadline import Deadline, deadline_in
 from geodesics._direct.method import Direct
 from geodesics._geodesic import Geodesic
-from geodesics._host import deferred_interrupt
+from geodesics._interrupts import TERMINATIONS
 from geodesics._layers import Layers
 from geodesics._problem import Problem
 from geodesics._sharding import gather, shard
-from geodesics._solve import Choice, solve
+from geodesics._solve import Choice, checked, on_host, raised
 from geodesics._steps import Rule
-from geodesics._tables.table import listing
+from geodesics._tables.names import listing
 
 _LEAST_WIDTH = 8  # a flow cannot fold, so a table of one or two columns needs room beside them
 
 
-def destination(out: Path | None, data: Path, checkpoint: Path | None) -> Path:
-    out = out or unused_name(Path("run.nc"))
-    check_destination(out, data)
-    if checkpoint and checkpoint.resolve() == out.resolve():
-        raise ValueError(f"--checkpoint and --out are both {out}. Give each its own file.")
+def destination(out: Path | None, data: Path, checkpoint: Path | None) -> Path | None:
+    """A default name is only chosen when it is needed, since another run may take it before."""
+    likely = out or unused_name(DEFAULT)
+    check_destination(likely, GEODESIC, data)
+    if checkpoint and checkpoint.resolve() == likely.resolve():
+        raise ValueError(f"--checkpoint and --out are both {likely}. Give each its own file.")
     return out
 
 
@@ -76,45 +81,63 @@ def run(
     method: Choice,
     seed: int,
     sharded: bool,
-    out: Path,
+    out: Path | None,
     as_json: bool,
     quiet: bool,
     options: dict[str, Any],
 ) -> None:
-    problem, speaks = shard(problem) if sharded else problem, jax.process_index() == 0
-    key = jax.random.key(seed)
-    geodesic = solve(problem, method=method, key=key, progress=speaks and not quiet, **options)
-    with deferred_interrupt():  # a Ctrl-C that comes just too late must not cost the result
-        geodesic = dataclasses.replace(gather(geodesic), encoding=task.encoding)
-        if speaks:
-            geodesic.save(out)
-    if speaks:
-        _report(task, geodesic, out, as_json)
+    method, tol = checked(problem, method, options["tol"])
+    posed, speaks = shard(problem) if sharded else problem, jax.process_index() == 0
+    with deadline_in(options["max_seconds"], *TERMINATIONS, spent=seconds_so_far()) as deadline:
+        safe = Safe(out, problem, task.encoding, tol, deadline.interrupt)
+
+        def work() -> Scores:
+            given = jax.random.key(seed), deadline, options["checkpoint"], speaks and not quiet
+            geodesic = raised(on_host(posed, method, None, tol, *given, safe.keep))
+            geodesic = safe.finish(gather(geodesic))
+            return scores(task, geodesic, deadline) if speaks else Scores({}, {})
+
+        found = _in_time(work, safe, deadline)
+        if speaks and safe.saved:
+            _report(task, safe.saved, found or Scores({}, {}), safe.out, as_json)
 
 
-def _report(task: Task, geodesic: Geodesic, out: Path, as_json: bool) -> None:
-    encoding, (inputs, targets) = task.encoding, task.names.values()
+def _in_time(work: Callable[[], Scores], safe: Safe, deadline: Deadline) -> Scores | None:
+    """However the work ends, or fails to, the best path is saved."""
+    heard = False
+
+    def overdue() -> bool:
+        nonlocal heard
+        overrun = deadline.overrun
+        if deadline.interrupt and not heard:
+            heard = True
+            note("Interrupted. Saving the best path so far.")
+            safe.secure()
+        elif overrun or (heard and not safe.saved):
+            safe.secure()
+        return overrun and safe.saved is not None
+
+    try:
+        return supervised(work, overdue)
+    except KeyboardInterrupt:  # the second
+        safe.secure()
+        if safe.saved is None:
+            raise
+    finally:
+        safe.close()
+
+
+def _report(task: Task, geodesic: Geodesic, found: Scores, out: Path | None, as_json: bool) -> None:
+    inputs, targets = task.names.values()
     fields = {
         "test_samples": len(task.test),
         "dropped": task.dropped,
         "inputs": inputs,
         "targets": targets,
-        "classes": encoding.classes,
+        "classes": task.encoding.classes,
     }
     rows = {"inputs": listing(inputs, 8), "targets": listing(targets, 8)}
     if task.dropped:
         rows["dropped"] = f"{task.dropped} rows with missing values"
-    outputs = {"train": np.asarray(geodesic.problem.outputs(geodesic.trajectory.final)).T}
-    if len(task.test):
-        outputs["test"] = apply_model(geodesic.model, encoding.encode_inputs(task.test))
-    for split, values in outputs.items():
-        truth = encoding.encode_targets(getattr(task, split))
-        predicted, actual = (encoding.decode(array).to_numpy() for array in (values, truth))
-        if encoding.classes:
-            fields[f"{split}_accuracy"] = accuracy = float(np.mean(predicted == actual))
-            rows[f"{split} accuracy"] = f"{accuracy:.1%} of {len(actual)} rows"
-        else:
-            errors = np.hypot.reduce(predicted - actual, axis=0, initial=0) / len(actual) ** 0.5
-            fields[f"{split}_rmse"] = by_name = dict(zip(targets, errors.tolist(), strict=True))
-            rows[f"{split} RMS error"] = listing([f"{n} {e:.4g}" for n, e in by_name.items()], 8)
-    print_result(geodesic, as_json, fields | {"out": str(out)}, rows | {"saved": str(out)})
+    fields, rows = fields | found.fields | {"out": str(out)}, rows | found.rows
+    print_result(geodesic, as_json, fields, rows | {"saved": str(out)})

@@ -11,15 +11,18 @@ import pandas as pd
 import typer
 import xarray as xr
 
-from geodesics._cli.output import check_destination, note, plain
+from geodesics._cli.destination import SWEEP, check_destination
+from geodesics._cli.output import note, plain
+from geodesics._cli.supervision import supervised
 from geodesics._cli.task import Task
-from geodesics._extras import required
-from geodesics._host import deferred_interrupt
+from geodesics._deadline import deadline_in
+from geodesics._interrupts import TERMINATIONS
 from geodesics._problem import Problem
 from geodesics._summary import format_rows
 from geodesics._sweep.dataset import save_sweep
 from geodesics._sweep.run import sweep
 from geodesics._sweep.summary import point_rows, points_of, summary_rows
+from geodesics._sweep.workers import client_of
 
 _INTERRUPTED = 130
 
@@ -46,7 +49,7 @@ def destinations(out: Path | None, folder: Path | None, data: Path) -> tuple[Pat
         raise ValueError(f"{chosen} exists, and may be another sweep's. Name a file with --out.")
     if folder.resolve() == chosen.resolve():
         raise ValueError(f"--folder and --out are both {chosen}. Give each its own name.")
-    check_destination(chosen, data)
+    check_destination(chosen, SWEEP, data)
     return chosen, folder
 
 
@@ -56,12 +59,20 @@ def run(
     encoding, held_out = task.encoding, None
     if len(task.test):
         held_out = encoding.encode_inputs(task.test), encoding.encode_targets(task.test)
-    cluster = required("distributed", "dask").Client(scheduler) if scheduler else None
-    with cluster or contextlib.nullcontext():
+    cluster = client_of(scheduler) if scheduler else None
+
+    def work() -> xr.Dataset:
         dataset = sweep(problem, held_out=held_out, folder=folder, client=cluster, **options)
-    with deferred_interrupt():
         dataset.attrs["table_encoding"] = encoding.to_json()
         save_sweep(dataset, out)
+        return dataset
+
+    with cluster or contextlib.nullcontext(), deadline_in(None, *TERMINATIONS) as deadline:
+        dataset = supervised(work, lambda: deadline.overrun)
+        if dataset is None or not dataset.attrs["complete"]:
+            note(f"Interrupted. {folder} keeps the points, and the same command will do the rest.")
+    if dataset is None:
+        raise typer.Exit(_INTERRUPTED)
     return dataset
 
 
@@ -78,7 +89,6 @@ def show(dataset: xr.Dataset, out: Path, as_json: bool) -> None:
         typer.echo(pd.DataFrame(point_rows(dataset)).to_string(index=False, max_rows=60) + "\n")
     print_sweep(dataset, as_json, {"out": str(out)}, {"saved": str(out)})
     if not dataset.attrs["complete"]:
-        note("Interrupted. The same command will do the rest.")
         raise typer.Exit(_INTERRUPTED)
     if np.all(dataset.outcome == "failed"):
         raise ValueError("Every point failed.")

@@ -30,7 +30,9 @@ from geodesics._geodesic import Geodesic
 from geodesics._method import Method
 from geodesics._models import Network
 from geodesics._outcome import Reason
+from geodesics._pieces import Pieces
 from geodesics._problem import Problem
+from geodesics._unchecked import Best
 
 _Tree = TypeVar("_Tree")
 
@@ -69,8 +71,9 @@ class Drafted(Method[Drafting]):
     def advance(self, state: Drafting, evaluations: ArrayLike) -> Drafting:
         # In a batch, each branch runs for all members if one needs it. The others get no work.
         def drafted(state: Drafting) -> Drafting:
-            state = state._replace(draft=explored(state.draft, evaluations * state.drafting))
-            return when(state.draft.phase > Phase.SETTLE, _adopt, state)
+            # Adopting takes all samples, so it waits for the next call, which the host may forgo.
+            state = when((state.draft.phase > Phase.SETTLE) & (evaluations != 0), _adopt, state)
+            return state._replace(draft=explored(state.draft, evaluations * state.drafting))
 
         def advanced(state: Drafting) -> Drafting:
             search = self.method.advance(state.search, evaluations * ~state.drafting)
@@ -92,6 +95,19 @@ class Drafted(Method[Drafting]):
 
     def evaluation_work(self, state: Drafting) -> float:
         return self.method.evaluation_work(state.running)
+
+    def step_work(self, state: Drafting) -> float:
+        over = int(state.draft.phase) > Phase.SETTLE
+        return self.method.step_work(state.search if over else state.running)
+
+    def best(self, state: Drafting) -> Best:
+        return self.method.best(state.running)
+
+    def certifying(self, state: Drafting) -> bool:
+        return self.method.certifying(state.search)
+
+    def certified(self, state: Drafting, pieces: Pieces) -> Drafting:
+        return state._replace(search=self.method.certified(state.search, pieces))
 
     def status(self, state: Drafting) -> tuple[str, float]:
         text, done = self.method.status(state.running)

@@ -14,22 +14,32 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray
 from bvpax.control import replace, select
 from bvpax.kernels import kernel
 from geodesics._activations import ReLU
-from geodesics._certificate import Trajectory, Verified
+from geodesics._certificate import Verified
 from geodesics._collapse import live_directions
 from geodesics._direct import attempts, explore, polish
 from geodesics._direct.attempts import Move
 from geodesics._direct.discrete import Path
 from geodesics._direct.moves import first_mesh, pruned, stirred
-from geodesics._direct.phases import advance
+from geodesics._direct.phases import advance, certified
 from geodesics._direct.plan import Level, Plan
 from geodesics._direct.stage import Stage
-from geodesics._direct.state import Agenda, Candidate, Phase, Progress, Search, choose
+from geodesics._direct.state import (
+    REVIEW_EVALUATIONS,
+    Agenda,
+    Candidate,
+    Phase,
+    Progress,
+    Search,
+    choose,
+)
 from geodesics._geodesic import Geodesic, assemble
 from geodesics._history import History
 from geodesics._method import Method
 from geodesics._models import Network
 from geodesics._outcome import Reason
+from geodesics._pieces import Pieces
 from geodesics._problem import Problem
+from geodesics._unchecked import Best
 from geodesics._weights import WeightPath
 
 # In the nominal seconds of `Level.work`.
@@ -92,10 +102,8 @@ class Minimiser(Method[Search]):
 
     def finish(self, search: Search) -> Geodesic:
         verified = search.verified or _unverified(search)
-        trajectory = verified.trajectory  # a kernel would copy it
-        ends = verified._replace(trajectory=Trajectory(None, None, trajectory.final))  # pyright: ignore
-        geodesic = _finish(replace(search, verified=ends))
-        return replace(geodesic, trajectory=trajectory._replace(final=geodesic.trajectory.final))
+        weights = _weights(search.best.path, search.problem.depth)
+        return assemble(search.problem, weights, verified, search.reason, search.history)
 
     def done(self, search: Search) -> Array:
         return search.phase == Phase.DONE
@@ -132,6 +140,26 @@ class Minimiser(Method[Search]):
         return level.work(
             search.problem, float(stage.mesh.count), int(search.phase) == Phase.SETTLE
         )
+
+    def step_work(self, search: Search) -> float:
+        return REVIEW_EVALUATIONS * self.evaluation_work(search)
+
+    def best(self, search: Search) -> Best:
+        """The stage under way counts too, if it is at the problem's own depth and weight decay."""
+        stage, best, problem = _running(search)[0], search.best, search.problem
+        ours, own = np.array([stage.setting[:2], (problem.depth, problem.weight_decay)], float)
+        descending = int(search.phase) < Phase.CERTIFY and int(stage.descent.evaluations) > 0
+        objective = float(stage.descent.point.value) * own.prod()
+        path, smoothing = best.path, best.smoothing
+        if descending and np.array_equal(ours, own) and objective < float(best.objective):
+            path, smoothing = stage.path, stage.setting.smoothing
+        return Best(path, smoothing, search.history, search.plan.coarse.steps is not None)
+
+    def certifying(self, search: Search) -> bool:
+        return int(search.phase) == Phase.CERTIFY
+
+    def certified(self, search: Search, pieces: Pieces) -> Search:
+        return certified(search, pieces)
 
     def status(self, search: Search) -> tuple[str, float]:
         stage, phase = _running(search)[0], Phase(int(search.phase))
@@ -348,8 +376,4 @@ def _challenger(search: Search, start: Network, rival: Array) -> Search:
     return replace(search, coarse=explore.begin(search, setting, path))
 
 
-@kernel
-def _finish(search: Search) -> Geodesic:
-    assert search.verified
-    weights = search.best.path.weights(search.problem.depth)
-    return assemble(search.problem, weights, search.verified, search.reason, search.history)
+_weights = kernel(Path.weights)

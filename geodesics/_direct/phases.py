@@ -1,6 +1,7 @@
 """Run the phase that a search is in. Each has one compiled program, for all of its stages."""
 
 from collections.abc import Callable
+from functools import partial
 
 import jax.numpy as jnp
 from jax import lax
@@ -10,6 +11,7 @@ from bvpax.control import replace, when
 from bvpax.kernels import kernel
 from geodesics._direct import explore, polish, saddles
 from geodesics._direct.state import Phase, Search
+from geodesics._pieces import Pieces
 
 
 def advance(search: Search, evaluations: ArrayLike) -> Search:
@@ -17,7 +19,7 @@ def advance(search: Search, evaluations: ArrayLike) -> Search:
     # The last phase comes first, so that a call does one, and the host can show the next.
     if search.plan.warm:
         search = when((search.phase == Phase.INSPECT) & moving, _inspect, search)
-    search = when((search.phase == Phase.CERTIFY) & moving, _certified, search)
+    search = when((search.phase == Phase.CERTIFY) & moving, certified, search)
     if search.plan.fine:
         search = when(_polishing(search), lambda s: _polished(s, evaluations), search)
     return when(_exploring(search), lambda s: explored(s, evaluations), search)
@@ -78,6 +80,8 @@ def _without(search: Search, work: Callable[[Search], Search], *unused: str) -> 
     return replace(advanced, **{name: getattr(search, name) for name in unused})
 
 
-def _certified(search: Search) -> Search:
-    search = replace(search, verified=None)
-    return _without(search, _certify, "coarse", "fine")
+def certified(search: Search, pieces: Pieces | None = None) -> Search:
+    certify = _certify
+    if pieces and not search.plan.coarse.steps:
+        certify = partial(polish.certify, gather=pieces.gathered)
+    return _without(replace(search, verified=None), certify, "coarse", "fine")

@@ -1,9 +1,14 @@
 """The fine level: descend and remesh until the certificate should pass, then ask for it."""
 
+from collections.abc import Callable
+
 import jax.numpy as jnp
 from jaxtyping import Array
 
 from bvpax.control import replace, select, when
+from bvpax.kernels import kernel
+from geodesics._certificate import Certificate
+from geodesics._chunks import gathered
 from geodesics._direct.attempts import final_setting
 from geodesics._direct.discrete import Path
 from geodesics._direct.refinement import demand
@@ -77,8 +82,7 @@ def _review(search: Search) -> Search:
     )
 
 
-def certify(search: Search) -> Search:
-    """End the search, unless the mesh's own estimates were hopeful and a tighter goal may do."""
+def certify(search: Search, gather: Callable = gathered) -> Search:
     problem, best = search.problem, search.best
     weights = best.path.weights(problem.depth)
     # A tighter goal tightens the integration too, in case its own error was what failed.
@@ -86,17 +90,22 @@ def certify(search: Search) -> Search:
     if search.plan.coarse.steps:
         verified = verify_layers(problem, weights, best.objective, best.smoothing, search.tol)
     else:
-        verified = verify(problem, weights, best.objective, best.smoothing, expected, search.tol)
-    certificate = verified.certificate
+        given = best.objective, best.smoothing, expected, search.tol
+        verified = verify(problem, weights, *given, gather)
+    return replace(_judged(search, verified.objective, verified.certificate), verified=verified)
+
+
+@kernel
+def _judged(search: Search, objective: Array, certificate: Certificate) -> Search:
+    """End the search, unless the mesh's own estimates were hopeful and a tighter goal may do."""
     missed = ~certificate.passed & (search.reason == Reason.CERTIFIED)
     again = missed & (search.goal > _TIGHTEST_GOAL * search.tol) & ~search.stopping
     doubtful = certificate.passed & search.plan.warm & ~search.stopping
     return replace(
         search,
-        verified=verified,
         phase=choose((again, Phase.PROMOTE), (doubtful, Phase.INSPECT), otherwise=Phase.DONE),
         reason=choose(
-            (~jnp.isfinite(verified.objective), Reason.NON_FINITE),
+            (~jnp.isfinite(objective), Reason.NON_FINITE),
             (certificate.passed, Reason.CERTIFIED),
             (missed, search.stall_reason),
             otherwise=search.reason,

@@ -21,7 +21,7 @@ from geodesics._problem import Problem
 
 OBJECTIVE_ERROR = 6e-4  # as the halved mesh sees it, which leaves the true one below 1e-3
 _OVERTIME = 1.3  # times the budget, which only a path that its mesh does not resolve may use
-_REVIEW_EVALUATIONS = 6  # what judging and remeshing a stage costs
+REVIEW_EVALUATIONS = 6  # what judging and remeshing a stage costs
 
 
 class Phase(enum.IntEnum):
@@ -196,7 +196,7 @@ class Search(eqx.Module):
 
     def after_stage(self, stage: Stage, level: Level) -> "Search":
         """With a finished stage paid for and recorded."""
-        spent = stage.descent.evaluations + _REVIEW_EVALUATIONS
+        spent = stage.descent.evaluations + REVIEW_EVALUATIONS
         evaluations = self.evaluations + spent
         row = History(
             evaluations,

@@ -12,13 +12,14 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from geodesics._collapse import price_of_direction
-from geodesics._diagnostics import diagnose
+from geodesics._diagnostics import bottleneck, diagnose
 from geodesics._direct.plan import Level
 from geodesics._directions import Directions, directions
+from geodesics._energies import default_gamma
 from geodesics._geodesic import Geodesic
+from geodesics._interrupts import deferred_interrupt
 from geodesics._layers import Layers
 from geodesics._models import FiniteLeakyResNet, Network
-from geodesics._outcome import Reason
 from geodesics._problem import Problem
 from geodesics._rank.data import Task
 from geodesics._solve import solve
@@ -27,7 +28,7 @@ from geodesics._steps import Steps
 _STEPS = Steps(40, "adaptive")
 _GRADIENTS = 900  # for one fit
 _FEWEST_GRADIENTS, _MOST_WORK = 300, 8.0  # for wide networks; the work is in nominal seconds
-# The bias's row of ones sets ‖K‖, and the activations in a bottleneck are far smaller.
+# A direction that is just worth its price is faint, and the default γ would fade it out.
 _GAMMA = 1e-5
 
 
@@ -80,17 +81,16 @@ class Fit:
     @functools.cached_property
     def evidence(self) -> dict[str, Any]:
         depth, along = self.depth, diagnose(self.geodesic, gamma=_GAMMA, progress=False)
-        slowest = along.sel(p=along.narrowest)
-        return {
+        slowest, middle = along.sel(p=along.narrowest), along.sel(p=0.5, method="ffill")
+        counts = bottleneck(self.geodesic, default_gamma(self.geodesic.problem))
+        return {name: value.item() for name, value in counts.items()} | {
             "directions": self.count,
             "hamiltonian_rank": -2 * float(slowest.stable_hamiltonian) / depth,
-            "min_cost_of_identity": float(slowest.stable_cost_of_identity),
-            "spectral_rank": int(along.spectral_rank),
-            "spectral_gap": float(along.spectral_gap),
+            "narrowest_cost_of_identity": float(slowest.stable_cost_of_identity),
             "test_error": self.errors.mean(),
             "train_error": self.train_error,
             "threshold": self.threshold,
-            "weight_spectrum": slowest.weight_spectrum.values / depth,
+            "weight_spectrum": middle.weight_spectrum.values / depth,
             "worth": np.asarray(self.directions.worth),
         }
 
@@ -118,8 +118,9 @@ class Fitter:
         work = Level.of_layers(problem, _STEPS).work(problem, float(_STEPS.layers))
         epochs = int(np.clip(_MOST_WORK / work, _FEWEST_GRADIENTS, _GRADIENTS))
         method = Layers(_STEPS.layers, _STEPS.rule, epochs=epochs, effort=self.effort, restarts=0)
-        geodesic = solve(problem, method=method, init=start, key=self.key, progress=False)
-        if geodesic.outcome.code == Reason.INTERRUPTED:
+        with deferred_interrupt() as interrupt:
+            geodesic = solve(problem, method=method, init=start, key=self.key, progress=False)
+        if interrupt:
             raise KeyboardInterrupt
         predictions = _predict(geodesic.model, task.test_inputs.astype(self.dtype))
         return Fit(geodesic, directions(geodesic), task.errors(np.asarray(predictions, float)))

@@ -8,8 +8,8 @@ import xarray as xr
 
 from geodesics import _netcdf as netcdf
 from geodesics._activations import Activation
+from geodesics._between import retraced
 from geodesics._certificate import SCALARS, Certificate
-from geodesics._certify import retraced
 from geodesics._geodesic import Geodesic
 from geodesics._history import History
 from geodesics._momenta import with_fitted_momenta

@@ -3,7 +3,6 @@
 import contextlib
 import datetime
 import operator
-import threading
 import time
 from os import PathLike
 from typing import Any
@@ -16,7 +15,7 @@ from bvpax.control import is_traced
 from bvpax.kernels import tracing
 from geodesics import _checks as checks
 from geodesics._direct.method import Direct
-from geodesics._host import deferred_interrupt
+from geodesics._interrupts import Interrupt, deferred_interrupt
 from geodesics._layers import Layers
 from geodesics._problem import Problem
 from geodesics._progress import Display
@@ -124,7 +123,7 @@ class _InterruptedError(Exception):
 class _Watch:
     """Shows the jobs done and the time left, and notices Ctrl-C."""
 
-    def __init__(self, display: Display, interrupt: threading.Event) -> None:
+    def __init__(self, display: Display, interrupt: Interrupt) -> None:
         self.display, self.interrupt, self.began = display, interrupt, time.monotonic()
         self.worked = 0.0  # in this run, in points
         self.begin("points", 0, 1, 1, 0)
@@ -142,7 +141,7 @@ class _Watch:
             seconds = round((time.monotonic() - self.began) * left / self.worked)
             text += f", about {datetime.timedelta(seconds=seconds)} left"
         self.display.show(text, self.done / self.total)
-        if self.interrupt.is_set():
+        if self.interrupt:
             raise _InterruptedError
 
 

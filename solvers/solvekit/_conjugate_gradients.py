@@ -34,12 +34,14 @@ def conjugate_gradients(
     right: Vector,
     precondition: Operator,
     done: Callable[[Iterate], Bool[Array, ""]],
+    loop: Callable = lax.while_loop,
 ) -> Iterate:
     """Solve `operator(x) = right` for a positive definite operator, from zero until `done`.
 
     On a stiff operator the method's own residual jumps by orders of magnitude. What `done` sees,
     and what is returned, has minimal residual smoothing (Schönauer and Weiss), so that its residual
-    never grows. The iteration also ends if it is exact, or if rounding breaks it down.
+    never grows. The iteration also ends if it is exact, or if rounding breaks it down. A `loop`
+    that runs on the host lets the caller act between the steps.
     """
 
     def step(state: _State) -> _State:
@@ -62,4 +64,4 @@ def conjugate_gradients(
 
     zero = jnp.zeros_like(right)
     start = _State(Iterate(zero, right, jnp.int32(0)), zero, right, zero, jnp.ones((), right.dtype))
-    return lax.while_loop(lambda s: (s.energy > 0) & ~done(s.smoothed), step, start).smoothed
+    return loop(lambda s: (s.energy > 0) & ~done(s.smoothed), step, start).smoothed

@@ -1,0 +1,54 @@
+"""Keep a command's promise to end in time, even while a compiled step is still running.
+
+Such a step cannot be stopped, and on enough samples it takes any time. So the work has a thread of
+its own, and the main thread, which alone hears signals, can leave it behind.
+"""
+
+import contextvars
+import os
+import sys
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from typing import Any, TypeVar
+
+import typer
+
+_Result = TypeVar("_Result")
+
+_WORKER = "geodesics work"
+_GLANCE_SECONDS = 0.05
+
+
+def supervised(work: Callable[[], _Result], overdue: Callable[[], bool]) -> _Result | None:
+    """The result of `work`, or None as soon as it is `overdue`."""
+    result: Future[_Result] = Future()
+
+    def run() -> None:
+        try:
+            result.set_result(work())
+        except BaseException as error:
+            result.set_exception(error)
+
+    context = contextvars.copy_context()
+    worker = threading.Thread(target=context.run, args=(run,), name=_WORKER, daemon=True)
+    worker.start()
+    while not wait([result], _GLANCE_SECONDS).done:
+        if overdue():
+            return None
+    worker.join()
+    return result.result()
+
+
+class Commands(typer.Typer):
+    """They end the process at once if work was left behind, for which Python would wait."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return super().__call__(*args, **kwargs)
+        except SystemExit as end:
+            if any(thread.name == _WORKER for thread in threading.enumerate()):
+                sys.stdout.flush()
+                sys.stderr.flush()
+                os._exit(end.code if isinstance(end.code, int) else 1)
+            raise

@@ -1,0 +1,96 @@
+"""Integrate a large problem piece by piece from the host, which can show progress and stop."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from bvpax.kernels import kernel
+from geodesics._activations import ReLU
+from geodesics._chunks import added, chunk_size, gathered, nothing, on_chunk, within
+from geodesics._direct.plan import Level
+from geodesics._direct.schemes import Euler, RungeKutta4
+from geodesics._problem import Problem
+
+# What a certificate costs, in gradients. Adaptive steps are short wherever an entry meets a kink.
+_LAYERS_COST, _SMOOTH_COST, _KINKED_COST = 4, 100, 300
+_LONG = 3.0  # the nominal seconds from which a certificate is worth breaking up
+_ENTRIES, _FEWEST_SAMPLES = 2**14, 64  # of one A in a piece, on a processor
+
+
+def gradient_work(problem: Problem, intervals: Any, finite: bool) -> Any:
+    """In the nominal seconds of `Level.work`."""
+    return Level(Euler() if finite else RungeKutta4(), 1, 1).work(problem, intervals)
+
+
+def certificate_work(problem: Problem, intervals: float, finite: bool) -> float:
+    continuous = _KINKED_COST if isinstance(problem.activation, ReLU) else _SMOOTH_COST
+    return (_LAYERS_COST if finite else continuous) * gradient_work(problem, intervals, finite)
+
+
+class Pieces(NamedTuple):
+    """`look` is called between steps with the share of the pass that is done, and may raise."""
+
+    size: int
+    look: Callable[[float], None]
+
+    @classmethod
+    def of(
+        cls, problem: Problem, intervals: float, finite: bool, look: Callable[[float], None]
+    ) -> "Pieces | None":
+        """None for a problem whose certificate is soon over."""
+        if certificate_work(problem, intervals, finite) < _LONG:
+            return None
+        if finite or problem.shards:  # the one is quick, and the other is in pieces already
+            return cls(problem.samples, look)
+        if jax.default_backend() != "cpu":
+            return cls(chunk_size(problem), look)
+        return cls(min(max(_ENTRIES // problem.width, _FEWEST_SAMPLES), problem.samples), look)
+
+    def gathered(
+        self, function: jax.tree_util.Partial, problem: Problem, *columns: Array, copies: int = 1
+    ) -> tuple[Any, Any]:
+        """As `gathered`."""
+        if self.size == problem.samples:
+            return _whole(function, problem, *columns, copies=copies)
+        count, total, whole = math.ceil(problem.samples / self.size), None, None
+        for index in map(jnp.int32, range(count)):
+            mean, each = _piece(function, problem, columns, self.size, index, copies)
+            jax.block_until_ready(mean)
+            # The first look comes before the large arrays, which may then not be needed.
+            self.look((int(index) + 1) / count)
+            if total is None:
+                total, whole = _nothing(mean, each, problem.samples)
+            total, whole = _added(total, whole, mean, each, index)
+        return total, whole
+
+
+def staged(function: Callable[..., Any]) -> Callable[..., Any]:
+    """One kernel if the last argument is None. With `Pieces` there, the host runs its kernels."""
+    whole = kernel(function)
+
+    def chosen(*arguments: Any) -> Any:
+        with jax.default_matmul_precision("highest"):
+            return (whole if arguments[-1] is None else function)(*arguments)
+
+    return chosen
+
+
+def _on_piece(
+    function: Callable, problem: Problem, columns: tuple, size: int, index: Array, copies: int
+) -> tuple[Any, Any]:
+    return on_chunk(within(function, copies), problem, columns, size, index)
+
+
+_whole, _piece = (kernel(function, lambda *_: True) for function in (gathered, _on_piece))
+
+
+@kernel
+def _nothing(mean: Any, each: Any, samples: int) -> tuple[Any, Any]:
+    return nothing(mean, each, samples)
+
+
+_added = jax.jit(added, donate_argnums=1)

@@ -1,0 +1,55 @@
+"""The result for a path whose certificate there was no time to finish."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from bvpax.control import replace
+from bvpax.kernels import kernel
+from geodesics._certificate import Certificate, Trajectory, Verified
+from geodesics._chunks import drawn, survey_size
+from geodesics._direct.discrete import Passes, Path
+from geodesics._direct.moves import with_width
+from geodesics._direct.schemes import Euler, RungeKutta4
+from geodesics._direct.state import choose
+from geodesics._geodesic import Geodesic, assemble
+from geodesics._history import History
+from geodesics._outcome import Reason
+from geodesics._problem import Problem
+
+
+class Best(NamedTuple):
+    """The best path of a search so far. A draft's has fewer neurons and another dtype."""
+
+    path: Path
+    smoothing: Array
+    history: History
+    finite: bool
+
+
+def unchecked(problem: Problem, best: Best, tol: float, reason: Reason) -> Geodesic:
+    """With no certificate and no trajectory. The time for J does not grow with the samples."""
+    geodesic = _estimated(problem, best, jnp.asarray(tol, problem.dtype), jnp.int32(reason))
+    return replace(geodesic, problem=problem)
+
+
+@kernel
+def _estimated(problem: Problem, best: Best, tol: Array, reason: Array) -> Geodesic:
+    path, smoothing, history = jax.tree.map(
+        lambda x: x.astype(problem.dtype) if jnp.issubdtype(x.dtype, jnp.floating) else x, best[:3]
+    )
+    path = with_width(path, problem.width)
+    if problem.shards or survey_size(problem) < problem.samples:
+        # Not the survey's own samples, which a draft has been fitted to.
+        problem = drawn(problem, survey_size(problem), jax.random.key(1))
+    passes = Passes(
+        problem, *((Euler(), path) if best.finite else (RungeKutta4(), path.bisected()))
+    )
+    certificate = replace(Certificate.blank(tol.dtype, best.finite), tol=tol, smoothing=smoothing)
+    ends = Trajectory.none(tol.dtype)._replace(final=passes.final)
+    verified = Verified(passes.objective, jnp.full_like(tol, jnp.nan), certificate, ends)
+    reason = choose((jnp.isfinite(passes.objective), reason), otherwise=Reason.NON_FINITE)
+    geodesic = assemble(problem, path.weights(problem.depth), verified, reason, history)
+    return replace(geodesic, problem=None, trajectory=Trajectory.none(tol.dtype))
