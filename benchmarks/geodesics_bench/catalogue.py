@@ -4,7 +4,7 @@ import importlib
 from functools import partial
 from typing import Any
 
-from geodesics_bench import deepening, grid, problems, ranks, steps, targets
+from geodesics_bench import deadlines, deepening, grid, problems, ranks, steps, targets
 from geodesics_bench.boundary import against_scipy, three_methods
 from geodesics_bench.bvp_problems import PROBLEMS
 from geodesics_bench.harness import Benchmark, Case
@@ -37,6 +37,10 @@ def _series(description: str, *series: deepening.Series) -> Benchmark:
 
 
 _VARIANTS = "plain", "auxiliary", "skip"
+_TABLE_KINDS = (
+    *("plain", "all digits", "title", "decimal commas"),
+    *("text target", "missing cells", "test fraction"),
+)
 
 BENCHMARKS = {
     "teachers": Benchmark(
@@ -184,6 +188,11 @@ BENCHMARKS = {
         [_race("sweeps.run", task, n) for task in ("softplus", "teacher") for n in (1, 2)],
         [_race("sweeps.run", "teacher", 1, (2, 4), 1)],
     ),
+    "race-tables": Benchmark(
+        "Reading a million rows of 20 numbers as the commands do, against pandas.read_csv.",
+        [_race("tables.run", kind) for kind in _TABLE_KINDS],
+        [_race("tables.run", "plain", 20_000, 1)],
+    ),
     "cost": Benchmark(
         "The cost model: operations, memory and traffic, in samples, width and intervals.",
         [
@@ -201,6 +210,21 @@ BENCHMARKS = {
         "The demo in a new process, without and with the compilation cache.",
         [_race("startup.run")],
         [_race("startup.run", repeats=1)],
+    ),
+    "deadlines": Benchmark(
+        "How soon the command ends after --max-seconds, Ctrl-C or SIGTERM, with 20 columns.",
+        [
+            partial(deadlines.run, *case)
+            for case in [
+                (200_000, 30),
+                (200_000, 30, None, 16),
+                (200_000, None, ("SIGINT", "settling")),
+                (200_000, None, ("SIGTERM", "certifying")),
+                (600_000, 30),
+                (5000, 30),
+            ]
+        ],
+        [partial(deadlines.run, 90, 1, None, 8)],
     ),
     "growth": Benchmark(
         "Time and memory with 1,000, 10,000 and 100,000 samples.",

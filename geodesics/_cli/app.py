@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
 from typer import Argument, Option
 
 from geodesics._cli.options import (
@@ -16,6 +15,8 @@ from geodesics._cli.options import (
     DropMissing,
     Dtype,
     Effort,
+    Groups,
+    HasHeader,
     Inputs,
     LayerCount,
     LossName,
@@ -26,14 +27,18 @@ from geodesics._cli.options import (
     Run,
     Seed,
     Sharpness,
+    Sheet,
     StepRule,
+    Summaries,
+    SummaryRows,
     Targets,
     TestFraction,
     Tol,
 )
 from geodesics._cli.setup import command
+from geodesics._cli.supervision import Commands
 
-app = typer.Typer(
+app = Commands(
     help="Representation geodesics of Leaky ResNets.",
     add_completion=False,
     no_args_is_help=True,
@@ -49,7 +54,11 @@ def solve(
     categorical: Categorical = None,
     drop_missing: DropMissing = False,
     decimal: DecimalMark = None,
+    header: HasHeader = None,
+    sheet: Sheet = None,
+    summary_rows: SummaryRows = Summaries.refuse,
     test_fraction: TestFraction = 0.0,
+    groups: Groups = None,
     seed: Seed = 0,
     depth: Annotated[
         float | None, Option(help="The effective depth D.", show_default="8; 1 for classes")
@@ -73,7 +82,7 @@ def solve(
     steps: StepRule = None,
     effort: Effort = 1.0,
     max_seconds: Annotated[
-        float | None, Option(help="End the search by then, and keep the best path.")
+        float | None, Option(help="End by then, compilation aside, and keep the best path.")
     ] = None,
     checkpoint: Annotated[
         Path | None, Option(help="A file for the search's state. The same command resumes from it.")
@@ -93,11 +102,11 @@ def solve(
     with command(distributed):
         from geodesics._cli import solve as job
         from geodesics._cli.task import read_task
+        from geodesics._tables.read import Layout
 
         out = job.destination(out, data, checkpoint)
-        task = read_task(
-            data, targets, inputs, categorical, loss, drop_missing, decimal, test_fraction, seed
-        )
+        table = data, targets, inputs, categorical, loss, drop_missing, decimal
+        task = read_task(*table, test_fraction, seed, groups, Layout(header, sheet, summary_rows))
         problem = job.pose(task, depth, weight_decay, width, activation, sharpness, bias, dtype)
         chosen = job.choose_method(method, effort, layers, steps.value if steps else None)
         options = {"tol": tol, "max_seconds": max_seconds, "checkpoint": checkpoint}
@@ -112,7 +121,11 @@ def sweep(
     categorical: Categorical = None,
     drop_missing: DropMissing = False,
     decimal: DecimalMark = None,
+    header: HasHeader = None,
+    sheet: Sheet = None,
+    summary_rows: SummaryRows = Summaries.refuse,
     test_fraction: TestFraction = 0.0,
+    groups: Groups = None,
     split_seed: Annotated[int, Option(min=0, help="For the rows that are held out.")] = 0,
     depth: Annotated[list[str] | None, Option("--depth", "--depths", help="As 2,4,8.")] = None,
     weight_decay: Annotated[
@@ -153,11 +166,13 @@ def sweep(
         from geodesics._cli import sweep as job
         from geodesics._cli.solve import choose_method, pose
         from geodesics._cli.task import read_task
+        from geodesics._tables.read import Layout
 
         grid = job.grid(depth=depth, weight_decay=weight_decay, width=width, seed=seed)
         out, folder = job.destinations(out, folder, data)
-        split = test_fraction, split_seed
-        task = read_task(data, targets, inputs, categorical, loss, drop_missing, decimal, *split)
+        table = data, targets, inputs, categorical, loss, drop_missing, decimal
+        layout = Layout(header, sheet, summary_rows)
+        task = read_task(*table, test_fraction, split_seed, groups, layout)
         problem = pose(task, None, None, None, activation, sharpness, bias, dtype)
         options = grid | {
             "method": choose_method("direct", effort, layers, steps.value if steps else None),
@@ -182,14 +197,19 @@ def predict(
     ] = False,
     drop_missing: DropMissing = False,
     decimal: DecimalMark = None,
+    header: HasHeader = None,
+    sheet: Sheet = None,
+    summary_rows: SummaryRows = Summaries.refuse,
     dtype: Precision = Dtype.float64,
     as_json: AsJson = False,
 ) -> None:
     """Apply a saved geodesic to a table, and answer in the targets' units or labels."""
     with command():
         from geodesics._cli.predict import predict
+        from geodesics._tables.read import Layout
 
-        predict(run, data, out, probabilities, drop_missing, decimal, dtype, as_json)
+        layout = Layout(header, sheet, summary_rows)
+        predict(run, data, out, probabilities, drop_missing, decimal, layout, dtype, as_json)
 
 
 @app.command()
@@ -199,11 +219,20 @@ def rank(
     inputs: Inputs = None,
     categorical: Categorical = None,
     standardize: Annotated[
-        bool,
-        Option("--standardize", "--standardise", help="Scale each column, if their units differ."),
-    ] = False,
+        bool | None,
+        Option(
+            "--standardize/--no-standardize",
+            "--standardise/--no-standardise",
+            help="Whether to give each column a variance of 1.",
+            show_default="where units plainly differ",
+        ),
+    ] = None,
+    groups: Groups = None,
     drop_missing: DropMissing = False,
     decimal: DecimalMark = None,
+    header: HasHeader = None,
+    sheet: Sheet = None,
+    summary_rows: SummaryRows = Summaries.refuse,
     effort: Effort = 1.0,
     max_samples: Annotated[int, Option(help="The most rows to fit, and to hold out.")] = 2000,
     seed: Seed = 0,
@@ -217,9 +246,11 @@ def rank(
         from geodesics._cli import rank as job
         from geodesics._cli.output import figure_kind
         from geodesics._cli.task import read_task
+        from geodesics._tables.read import Layout
 
         kind = figure_kind(figure, data) if figure else ""
-        task = read_task(data, targets, inputs, categorical, None, drop_missing, decimal, 0, seed)
+        table = data, targets, inputs, categorical, None, drop_missing, decimal
+        task = read_task(*table, 0, seed, groups, Layout(header, sheet, summary_rows))
         result = job.estimate(task, standardize, effort, max_samples, dtype, seed, not quiet)
         job.show(task, result, as_json)
         if figure:
@@ -243,7 +274,11 @@ def layers(
     ] = None,
     drop_missing: DropMissing = False,
     decimal: DecimalMark = None,
+    header: HasHeader = None,
+    sheet: Sheet = None,
+    summary_rows: SummaryRows = Summaries.refuse,
     test_fraction: TestFraction = 0.2,
+    groups: Groups = None,
     reduce: Annotated[Reduce, Option(help="For layers with many features.")] = Reduce.auto,
     channels_first: Annotated[
         bool, Option("--channels-first", help="For pooling, as in PyTorch's images.")
@@ -259,9 +294,11 @@ def layers(
     with command():
         from geodesics._cli import layers as job
         from geodesics._reading.reduction import Reduction
+        from geodesics._tables.read import Layout
 
         kind = job.check_outputs(out, figure, [*sources, *([data] if data else [])])
-        request = job.Request(labels, context, data, decimal, drop_missing)
+        layout = Layout(header, sheet, summary_rows)
+        request = job.Request(labels, context, groups, data, decimal, layout, drop_missing)
         reduction = Reduction(
             reduce.value, channels="first" if channels_first else "last", seed=seed
         )

@@ -13,16 +13,15 @@ import xarray as xr
 from geodesics import _netcdf as netcdf
 from geodesics._cli.output import check_destination, figure_kind, note, plain
 from geodesics._cli.predict import input_rows, table_for
+from geodesics._cli.task import classes_of, codes_of
 from geodesics._figures import style
 from geodesics._figures.layers import plot_layers
 from geodesics._files import write_atomically
 from geodesics._geodesic import Geodesic
 from geodesics._reading.analysis import analyze_layers
 from geodesics._storage import load
-from geodesics._tables.encoding import Column
-from geodesics._tables.read import read_npz
-from geodesics._tables.select import split_names
-from geodesics._tables.table import listing, name_key
+from geodesics._tables.names import listing, name_key, split_names
+from geodesics._tables.read import Layout, read_arrays
 
 _USUAL_LABELS = "labels", "label", "concept", "targets", "target", "y"
 _HEADINGS = {
@@ -40,8 +39,10 @@ _HEADINGS = {
 class Request(NamedTuple):
     labels: str | None
     context: str | None
+    groups: str | None
     data: Path | None
     decimal: str | None
+    layout: Layout
     drop_missing: bool
 
 
@@ -49,13 +50,14 @@ class _Found(NamedTuple):
     source: Any
     labels: Any
     context: Any
+    groups: Any = None
     inputs: Any = None
 
 
 def _of_activations(path: Path, request: Request) -> _Found:
     if request.data:
         raise ValueError("--data is for a saved run. An NPZ file holds its own labels.")
-    arrays = read_npz(path)
+    arrays = read_arrays(path)
 
     def taken(*wanted: str) -> np.ndarray | None:
         names = [name for key in wanted for name in arrays if name_key(name) == name_key(key)]
@@ -75,18 +77,23 @@ def _of_activations(path: Path, request: Request) -> _Found:
         if factors
         else taken("context", "contexts")
     )
+    groups = needed("--groups", request.groups) if request.groups else None
     if others := [name for name, array in arrays.items() if array.ndim == 1]:
         note(f"Not taken as layers, having one value for each sample: {listing(others)}.")
-    return _Found(
-        {name: array for name, array in arrays.items() if array.ndim > 1}, labels, context
-    )
+    layers = {name: array for name, array in arrays.items() if array.ndim > 1}
+    return _Found(layers, labels, context, groups)
 
 
 def _of_run(path: Path, request: Request) -> _Found:
     geodesic = load(path)
     if request.data:
         return _on_table(geodesic, request.data, request)
-    if request.labels or request.context or geodesic.problem.loss != "cross_entropy":
+    if (
+        request.labels
+        or request.context
+        or request.groups
+        or geodesic.problem.loss != "cross_entropy"
+    ):
         raise ValueError(
             "A saved run knows only the classes that it was fitted to, if any. Pass a table with "
             "--data, and name its column of classes with --labels."
@@ -99,8 +106,10 @@ def _on_table(geodesic: Geodesic, data: Path, request: Request) -> _Found:
     label = request.labels or (stored.targets[0].name if stored and stored.classes else None)
     if label is None:
         raise ValueError("This run predicts no named classes. Name a column of them with --labels.")
-    wanted = [label, *split_names(request.context)]
-    table, encoding = table_for(geodesic, data, request.decimal, wanted)
+    contexts = split_names(request.context)
+    wanted = [label, *contexts, *filter(None, [request.groups])]
+    table, encoding = table_for(geodesic, data, request.decimal, request.layout, wanted)
+    table = table.without_empty_rows()
     names = list(map(table.find_one, wanted))
     rows = input_rows(table, encoding, request.drop_missing)
     rows, classes = rows.align(
@@ -109,13 +118,15 @@ def _on_table(geodesic: Geodesic, data: Path, request: Request) -> _Found:
     if dropped := len(table.cells) - len(rows):
         note(f"Dropped {dropped} rows with missing values.")
 
-    def spelled_alike(name: str) -> np.ndarray:
-        column = Column.of_classes(name, classes[name].to_numpy())
-        return np.array(column.classes, object)[column.encode(classes.loc[:, name]).argmax(axis=1)]
+    def spelled_alike(name: str, option: str) -> np.ndarray:
+        column = classes_of(classes.loc[:, name], option)
+        return np.array(column.classes, object)[column.codes(classes.loc[:, name])]
 
-    labels, *factors = map(spelled_alike, names)
+    labels = spelled_alike(names[0], "--labels")
+    factors = [spelled_alike(name, "--context") for name in names[1 : 1 + len(contexts)]]
+    groups = codes_of(classes.loc[:, names[-1]]) if request.groups else None
     inputs = encoding.encode_inputs(rows).astype(geodesic.problem.dtype)
-    return _Found(geodesic, labels, np.column_stack(factors) if factors else None, inputs)
+    return _Found(geodesic, labels, np.column_stack(factors) if factors else None, groups, inputs)
 
 
 def analysis(
@@ -135,9 +146,8 @@ def analysis(
         found[path.stem if len({p.stem for p in paths}) == len(paths) else str(path)] = one
     first, sources = next(iter(found.values())), {name: each.source for name, each in found.items()}
     source, key = sources if len(sources) > 1 else first.source, jax.random.key(seed)
-    return analyze_layers(
-        source, first.labels, first.context, inputs=first.inputs, key=key, **options
-    )
+    known = {"groups": first.groups, "inputs": first.inputs, "key": key}
+    return analyze_layers(source, first.labels, first.context, **known, **options)
 
 
 def check_outputs(out: Path | None, figure: Path | None, sources: list[Path]) -> str:

@@ -41,10 +41,19 @@ class Decimal(enum.StrEnum):
     comma = ","
 
 
-Data = Annotated[Path, Argument(help="A CSV, TSV or NPZ file with a row for each sample.")]
+class Summaries(enum.StrEnum):
+    refuse = "refuse"
+    drop = "drop"
+    keep = "keep"
+
+
+Data = Annotated[
+    Path, Argument(help="A row for each sample, as CSV, TSV, a workbook, Parquet, NPZ or NPY.")
+]
 Run = Annotated[Path, Argument(help="A file that `solve` saved.")]
 Targets = Annotated[
-    str | None, Option(help="Columns to predict, as a,b. A text column is taken as classes.")
+    str | None,
+    Option(help="Columns to predict, as a,b or 'y*'. A text column is taken as classes."),
 ]
 Inputs = Annotated[
     str | None, Option(help="Input columns.", show_default="the other columns of numbers")
@@ -58,6 +67,24 @@ Precision = Annotated[Dtype, Option(help="The precision to compute in.")]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
 DropMissing = Annotated[bool, Option("--drop-missing", help="Leave out rows with missing values.")]
 DecimalMark = Annotated[Decimal | None, Option(help="The decimal mark, where it is ambiguous.")]
+Groups = Annotated[
+    str | None,
+    Option(
+        help="A column, such as a subject's ID. Rows that share it stay on one side of a split."
+    ),
+]
+HasHeader = Annotated[
+    bool | None,
+    Option(
+        "--header/--no-header",
+        help="Whether a row names the columns. Without one they are 1, 2 and so on.",
+        show_default="a header is looked for",
+    ),
+]
+Sheet = Annotated[
+    str | None, Option(help="Of a workbook.", show_default="the one with the named columns")
+]
+SummaryRows = Annotated[Summaries, Option(help="What to do about rows of sums or means.")]
 Quiet = Annotated[bool, Option("--quiet", help="Show no progress.")]
 TestFraction = Annotated[float, Option(help="The share of the rows to hold out.")]
 ActivationName = Annotated[str, Option(help="relu, softplus, tanh or identity.")]

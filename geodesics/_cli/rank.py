@@ -1,6 +1,5 @@
 """`geodesics rank`: how many dimensions a table's targets need."""
 
-import dataclasses
 import json
 from pathlib import Path
 
@@ -17,37 +16,26 @@ from geodesics._rank.estimate import estimate_rank
 from geodesics._rank.result import RankEstimate
 from geodesics._tables.encoding import Column, Encoding
 
-_MIXED_UNITS = 10.0  # a ratio between two columns' deviations
 
-
-def _in_own_units(task: Task, role: str) -> tuple[Column, ...]:
-    columns: tuple[Column, ...] = getattr(task.encoding, role)
-    varying = [c for c in columns if len(set(task.train[c.name])) > 1]
-    spreads = sorted((c.scale, c.name) for c in varying)
-    if spreads and spreads[-1][0] > _MIXED_UNITS * spreads[0][0]:
-        (least, small), (most, large) = spreads[0], spreads[-1]
-        note(
-            f"Among the {role}, {large!r} varies {most / least:.3g} times as much as {small!r}, "
-            "and counts for that much more. If their units differ, pass --standardize."
-        )
-    return tuple(dataclasses.replace(column, scale=1.0) for column in columns)
+def _in_own_units(columns: tuple[Column, ...]) -> tuple[Column, ...]:
+    return tuple(Column(column.name, classes=column.classes) for column in columns)
 
 
 def estimate(
     task: Task,
-    standardize: bool,
+    standardize: bool | None,
     effort: float,
     max_samples: int,
     dtype: str,
     seed: int,
     progress: bool,
 ) -> RankEstimate:
-    encoding = task.encoding
-    if not standardize:
-        encoding = Encoding(_in_own_units(task, "inputs"), _in_own_units(task, "targets"))
+    encoding = Encoding(_in_own_units(task.encoding.inputs), _in_own_units(task.encoding.targets))
     return estimate_rank(
         encoding.encode_inputs(task.train),
         encoding.encode_targets(task.train),
+        groups=task.groups,
+        standardize=standardize,
         effort=effort,
         max_samples=max_samples,
         dtype=np.dtype(dtype),

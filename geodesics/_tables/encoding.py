@@ -2,14 +2,14 @@
 
 import dataclasses
 import json
-from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
-from geodesics._tables.table import label_key, listing
+from geodesics._tables.labels import class_key, tidy
+from geodesics._tables.names import listing
 
 _SPARSE_REACH = 5
 
@@ -26,10 +26,14 @@ class Column:
     @classmethod
     def of_numbers(cls, name: str, values: np.ndarray) -> "Column":
         # The mean of equal values can miss them by rounding, which must not pass for a spread.
-        if np.ptp(values) == 0:
+        if (low := values.min()) == (high := values.max()):
             return cls(name, float(values[0]))
-        size = np.abs(values).max()  # so that squares neither overflow nor vanish
-        return cls(name, float(size * np.mean(values / size)), float(size * np.std(values / size)))
+        size = max(-low, high)
+        scaled = values / size  # so that squares neither overflow nor vanish
+        mean = scaled.mean()
+        scaled -= mean
+        deviation = np.sqrt(np.square(scaled, out=scaled).mean())
+        return cls(name, float(size * mean), float(size * deviation))
 
     @classmethod
     def of_inputs(cls, name: str, values: np.ndarray) -> "Column":
@@ -38,34 +42,44 @@ class Column:
         Standardising would then blow up the few others, and make them cheap to overfit.
         """
         column = cls.of_numbers(name, values)
-        if np.mean(values == np.median(values)) <= 0.5:
+        if not _mostly_equal(values):
             return column
         reach = float(np.abs(values - column.mean).max())
         return dataclasses.replace(column, scale=max(column.scale, reach / _SPARSE_REACH))
 
     @classmethod
-    def of_classes(cls, name: str, labels: np.ndarray) -> "Column":
-        spellings: dict[str, str] = {}
-        for label, _ in Counter(labels).most_common():
-            spellings.setdefault(label_key(label), label)
-        classes = tuple(sorted(spellings.values()))
-        if len(classes) > max(len(labels) / 2, 20):
-            raise ValueError(
-                f"Column {name!r} has {len(classes)} different values in {len(labels)} rows, so it "
-                "holds names or measurements, not classes. Choose another column."
-            )
-        return cls(name, classes=classes)
+    def of_classes(cls, name: str, labels: pd.Series) -> "Column":
+        """Each class is called by its commonest spelling."""
+        codes, distinct = pd.factorize(labels)
+        commonest = distinct[np.argsort(-np.bincount(codes), kind="stable")].tolist()
+        key = class_key(commonest)
+        return cls(name, classes=tuple(sorted({key(c): c for c in reversed(commonest)}.values())))
+
+    def codes(self, labels: pd.Series) -> Int[np.ndarray, " n"]:
+        """The position of each label among the classes."""
+        classes = self.classes or ()
+        key, alike = class_key(classes), {}
+        for position, label in enumerate(classes):
+            alike.setdefault(key(label), []).append(position)
+
+        def code(label: str) -> int:
+            found = alike.get(key(label), [])
+            if len(found) > 1:  # release 0.1 kept Yes and yes apart
+                found = [position for position in found if tidy(classes[position]) == tidy(label)]
+            if not found:
+                raise ValueError(
+                    f"Column {self.name!r} holds {label!r}, which the model has not seen. "
+                    f"It knows: {listing(classes)}."
+                )
+            return found[0]
+
+        codes, distinct = pd.factorize(labels)
+        return np.array([code(label) for label in distinct], int)[codes]
 
     def encode(self, values: pd.Series) -> Float[np.ndarray, "n k"]:
         if self.classes is None:
             return ((values.to_numpy(float) - self.mean) / self.scale)[:, None]
-        known = {label_key(label): position for position, label in enumerate(self.classes)}
-        if unseen := [label for label in values.unique() if label_key(label) not in known]:
-            raise ValueError(
-                f"Column {self.name!r} holds {unseen[0]!r}, which the model has not seen. "
-                f"It knows: {listing(self.classes)}."
-            )
-        return np.array([known[label_key(label)] for label in values])[:, None] == range(len(known))
+        return self.codes(values)[:, None] == np.arange(len(self.classes))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -108,3 +122,11 @@ class Encoding:
 
 def _encode(columns: Sequence[Column], frame: pd.DataFrame) -> Float[np.ndarray, "n d"]:
     return np.hstack([column.encode(frame.loc[:, column.name]) for column in columns], dtype=float)
+
+
+def _mostly_equal(values: np.ndarray) -> bool:
+    """Whether one value fills more than half. Any sample shows it, and saves sorting them all."""
+    sample = np.random.default_rng(0).choice(values, min(len(values), 400), replace=False)
+    candidates, counts = np.unique(sample, return_counts=True)
+    common = candidates[4 * counts > len(sample)]
+    return any(2 * np.count_nonzero(values == value) > len(values) for value in common)

@@ -1,135 +1,131 @@
-"""Read a CSV, TSV or NPZ file into a `Table`."""
+"""Read a file of any format into a `Table`."""
 
-import csv
-import io
-import itertools
+import contextlib
 import zipfile
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import psutil
 
-from geodesics._tables.numbers import decimal_mark, looks_numeric
-from geodesics._tables.table import Table, name_key
+from geodesics._tables.header import PREVIEW_ROWS, Header, Row, TableError, find_header
+from geodesics._tables.names import among, listing, name_key
+from geodesics._tables.summaries import without_summaries
+from geodesics._tables.table import Table, as_text, table_of
+from geodesics._tables.text import read_text
 
-_SEPARATORS = "\t;,|"  # in order of preference: a file of decimal commas also splits at commas
-_PREVIEW_ROWS = 200
-_SWELLING = 17  # bytes of memory for each byte of a file of short numbers
-_TOTALS = ("total", "totals", "grand total", "sum")
-
-_Row = tuple[int, list[str]]  # the line number, and the cells
-
-
-def read_table(path: Path, expected: Sequence[str] = (), decimal: str | None = None) -> Table:
-    """`expected` are column names by which to tell the header from titles above it."""
-    if not path.is_file():
-        raise FileNotFoundError(f"There is no file {path}.")
-    if path.suffix.lower() == ".npz":
-        return _read_arrays(path)
-    if (needed := _SWELLING * path.stat().st_size) > (memory := psutil.virtual_memory().total):
-        raise MemoryError(
-            f"Reading {path} as text needs about {needed / 1e9:,.0f} GB, and this machine has "
-            f"{memory / 1e9:,.0f} GB. Keep fewer rows or columns, or save its arrays as NPZ."
-        )
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise ValueError(f"{path} is not UTF-8 text. Save it as CSV UTF-8, TSV or NPZ.") from None
-    try:
-        separator = max(_SEPARATORS, key=lambda candidate: _regularity(text, candidate))
-        rows = _rows(text, separator)
-    except csv.Error as error:
-        raise ValueError(f"{path} is not a table: {error}. Check for an unclosed quote.") from None
-    if not rows:
-        raise ValueError(f"{path} has no rows. It needs a header, then a row for each sample.")
-    start = _header_position(rows, expected)
-    cells = _cells(rows[start][1], rows[start + 1 :])
-    if not len(cells):
-        raise ValueError(f"{path} has no rows below its header. Add a row for each sample.")
-    _refuse_totals(cells)
-    return Table(cells, decimal or decimal_mark(cells, separator), first_line=rows[start][0])
+_WORKBOOKS = ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"
+_SWELLING = 3  # bytes of memory for each byte of a file of short numbers
 
 
-def _rows(text: str, separator: str, limit: int | None = None) -> list[_Row]:
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    rows = ((reader.line_num, [cell.strip() for cell in row]) for row in reader)
-    return list(itertools.islice((row for row in rows if any(row[1])), limit))
+class Layout(NamedTuple):
+    """What the user can say about where the samples are."""
+
+    header: bool | None = None
+    sheet: str | None = None
+    summary_rows: str = "refuse"
 
 
-def _usual_width(rows: list[_Row]) -> tuple[int, int]:
-    """The commonest number of cells, and how many rows have it."""
-    counts = Counter(len(cells) for _, cells in rows[:_PREVIEW_ROWS])
-    return max(counts.items(), key=lambda item: item[::-1], default=(0, 0))
+USUAL_LAYOUT = Layout()
 
 
-def _regularity(text: str, separator: str) -> int:
-    width, count = _usual_width(_rows(text, separator, _PREVIEW_ROWS))
-    return count if width > 1 else 0
+def read_table(
+    path: Path,
+    expected: Sequence[str] = (),
+    decimal: str | None = None,
+    layout: Layout = USUAL_LAYOUT,
+    labels: Sequence[str] = (),
+) -> Table:
+    """The samples in a file.
 
-
-def _header_position(rows: list[_Row], expected: Sequence[str]) -> int:
-    wanted, width = {name_key(name) for name in expected}, _usual_width(rows)[0]
-
-    def likelihood(position: int) -> tuple[int, bool]:
-        cells = rows[position][1]
-        full = 2 * sum(map(bool, cells)) > width
-        return len(wanted & {name_key(cell) for cell in cells}), full
-
-    position = max(range(min(len(rows), _PREVIEW_ROWS)), key=likelihood)
-    line, cells = rows[position]
-    if not likelihood(position)[0] and 2 * looks_numeric(pd.Series(cells)).sum() > len(cells):
-        raise ValueError(
-            f"Line {line} should name the columns, but holds {', '.join(cells[:8])}. "
-            "Add a header, or give the targets by those names."
-        )
-    return position
-
-
-def _cells(header: list[str], rows: list[_Row]) -> pd.DataFrame:
-    """Text cells, indexed by their line in the file."""
-    names = [name or f"Unnamed: {position}" for position, name in enumerate(header)]
-    named = max(position for position, name in enumerate(header) if name) + 1
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise ValueError(f"More than one column is named {repeated[0]!r}. Rename all but one.")
-    for line, cells in rows:
-        if len(cells) < named or any(cells[len(names) :]):
-            raise ValueError(
-                f"Line {line} has {len(cells)} cells, but the header has {len(names)}. "
-                "Quote cells that hold the separator, and remove notes below the table."
+    Args:
+        expected: names of columns, by which to tell the header from titles above it.
+        labels: names of columns whose numbers keep their spelling, so that 1.10 is not 1.1.
+    """
+    suffix = path.suffix.lower()
+    if layout.sheet is not None and suffix not in _WORKBOOKS:
+        raise ValueError(f"--sheet is for workbooks, and {path} is none.")
+    if suffix in (".npz", ".npy"):
+        return _of_arrays(read_arrays(path))
+    with _reading(path):
+        if (needed := _SWELLING * path.stat().st_size) > (memory := psutil.virtual_memory().total):
+            raise MemoryError(
+                f"Reading {path} needs about {needed / 1e9:,.0f} GB, and this machine has "
+                f"{memory / 1e9:,.0f} GB. Keep fewer rows or columns, or save its arrays as NPZ."
             )
-    padded = [(cells + [""] * (len(names) - len(cells)))[: len(names)] for _, cells in rows]
-    return pd.DataFrame(padded, [line for line, _ in rows], names, dtype=str)  # pyright: ignore
-
-
-def _refuse_totals(cells: pd.DataFrame) -> None:
-    """A spreadsheet's last row of sums would pass for a sample."""
-    for _, column in cells.items():
-        label = column.iloc[-1]
-        if name_key(label).rstrip(":") in _TOTALS and (column == label).sum() == 1:
-            raise ValueError(
-                f"Line {cells.index[-1]} holds {label!r}, so it is no sample. Remove it."
+        if suffix in (".parquet", ".pq"):
+            frame = pd.read_parquet(path)
+            table = _of_frame(frame.reset_index() if any(frame.index.names) else frame)
+        elif suffix in _WORKBOOKS:
+            sheets = pd.read_excel(
+                path, None, header=None, engine="calamine", dtype=object, na_filter=False
             )
+            table = _of_workbook(sheets, expected, decimal, layout)
+        else:
+            table = read_text(path, expected, labels, decimal, layout.header)
+    return without_summaries(table, layout.summary_rows)
 
 
-def read_npz(path: Path) -> dict[str, np.ndarray]:
-    """Its arrays in order, without single values."""
-    if not path.is_file():
-        raise FileNotFoundError(f"There is no file {path}.")
-    if not zipfile.is_zipfile(path):
-        raise ValueError(f"{path} is not an NPZ file, or is cut short. Write it with numpy.savez.")
-    try:
+def read_arrays(path: Path) -> dict[str, np.ndarray]:
+    """Those of an NPZ file in order, without single values. That of an NPY file is called x."""
+    with _reading(path):
+        if path.suffix.lower() == ".npy":
+            with path.open("rb") as file:
+                array = np.atleast_1d(np.lib.format.read_array(file))
+            return {name: array[name] for name in array.dtype.names or ()} or {"x": array}
+        if not zipfile.is_zipfile(path):
+            raise zipfile.BadZipFile("it is not an NPZ file, or is cut short")
         with np.load(path, allow_pickle=False) as file:
             return {name: array for name, array in file.items() if np.ndim(array)}
-    except (ValueError, zipfile.BadZipFile) as error:
-        raise ValueError(f"Cannot read {path} as arrays of numbers or text: {error}") from None
 
 
-def _read_arrays(path: Path) -> Table:
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    """Each library has errors of its own for a damaged file."""
+    if not path.is_file():
+        raise FileNotFoundError(f"There is no file {path}.")
+    try:
+        yield
+    except UnicodeError:
+        raise ValueError(
+            f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV UTF-8, or end "
+            "its name as its format does, such as in .xlsx, .parquet, .npz or .csv.gz."
+        ) from None
+    except (TableError, MemoryError):
+        raise
+    except Exception as error:
+        raise ValueError(f"Cannot read {path}, which may be damaged: {error}") from None
+
+
+def _of_workbook(
+    sheets: dict[str, pd.DataFrame], expected: Sequence[str], decimal: str | None, layout: Layout
+) -> Table:
+    previews = {name: _preview(sheet) for name, sheet in sheets.items() if sheet.size}
+    if layout.sheet is None:  # the one that has the most of the expected names
+        found = {n: max(len(among(r, expected)) for _, r in rows) for n, rows in previews.items()}
+        chosen = [name for name in found if found[name] == max(found.values())]
+    else:
+        chosen = [name for name in previews if name_key(name) == name_key(layout.sheet)]
+    if previews and len(chosen) != 1:
+        raise TableError(f"Name one of the workbook's sheets with --sheet: {listing([*previews])}.")
+    header = find_header(previews[chosen[0]] if chosen else [], expected, layout.header)
+    if len(previews) > 1:
+        header.notes.insert(0, f"Read the sheet {chosen[0]!r}; --sheet chooses another.")
+    cells = sheets[chosen[0]].iloc[header.start :]
+    blank = cells == ""
+    lines, empty = cells.index.to_numpy() + 1, blank.to_numpy().all(axis=1)
+    return table_of(cells.mask(blank).infer_objects(), header, lines, empty, decimal)
+
+
+def _preview(sheet: pd.DataFrame) -> list[Row]:
+    rows = sheet.head(PREVIEW_ROWS).to_numpy().tolist()
+    return [(line, [as_text(cell).strip() for cell in row]) for line, row in enumerate(rows, 1)]
+
+
+def _of_arrays(arrays: dict[str, np.ndarray]) -> Table:
     """An array X of shape (N,) is the column X, and one of shape (N, k) is X[0] to X[k − 1]."""
-    arrays = read_npz(path)
     if len({len(array) for array in arrays.values()}) > 1:
         lengths = ", ".join(f"{name} has {len(array)}" for name, array in arrays.items())
         raise ValueError(f"The arrays need one row for each sample, but {lengths}.")
@@ -142,7 +138,9 @@ def _read_arrays(path: Path) -> Table:
             columns[name] = array
         elif array.size:
             columns |= {f"{name}[{k}]": c for k, c in enumerate(array.reshape(len(array), -1).T)}
-    cells = pd.DataFrame(columns)
-    if cells.empty:
-        raise ValueError(f"{path} has no rows. It needs arrays with a row for each sample.")
-    return Table(cells, ".", first_line=None)
+    return _of_frame(pd.DataFrame(columns))
+
+
+def _of_frame(frame: pd.DataFrame) -> Table:
+    header = Header([str(name) for name in frame.columns], 0, [], [])
+    return table_of(frame, header, None, np.zeros(len(frame), bool), ".")

@@ -1,71 +1,63 @@
 """Decide which columns are inputs and targets, and which of them are classes."""
 
-import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
-from geodesics._tables.table import Table, listing, name_key
+from geodesics._tables.identifiers import is_date, is_identifier
+from geodesics._tables.names import alphabetical, is_pattern, listing, name_key, split_names
+from geodesics._tables.table import Table
 
 _USUAL_TARGETS = ("targets", "target", "labels", "y")  # of an NPZ file
-_ROW_NUMBER_NAMES = ("index", "id", "row", "no", "no.", "#")
-_DATE_NAMES = ("date", "datetime", "timestamp", "datum", "fecha")
-_SERIAL_DAYS = 10_000, 80_000  # from 1927 to 2119
 
 
 class Selection(NamedTuple):
     inputs: list[str]
     targets: list[str]
     categorical: list[str]
+    groups: str | None
     ignored: list[str]  # columns that the default inputs pass over
 
     @property
     def numeric(self) -> list[str]:
         return [name for name in self.inputs + self.targets if name not in self.categorical]
 
+    @property
+    def labelled(self) -> list[str]:
+        """The columns that are read as text. That of the groups may be a numeric input too."""
+        extra = self.groups and self.groups not in self.inputs + self.targets
+        return [*self.categorical, str(self.groups)] if extra else self.categorical
 
-def split_names(option: str | None) -> list[str]:
-    return [name.strip() for name in (option or "").split(",") if name.strip()]
 
-
-def _find(table: Table, option: str | None) -> list[str]:
+def _find(table: Table, option: str | None, taken: Sequence[str] = ()) -> list[str]:
+    """A pattern passes over the columns that are `taken`."""
     # A name that holds a comma can be given alone.
-    names = [option] if option in table.names else split_names(option)
-    return list(dict.fromkeys(column for name in names for column in table.find(str(name))))
-
-
-def _is_row_number(table: Table, name: str) -> bool:
-    if re.fullmatch(r"Unnamed: 0(\.\d+)?", name):
-        return True
-    return name_key(name) in _ROW_NUMBER_NAMES and bool(np.all(np.diff(table.numbers(name)) == 1))
-
-
-def _is_date(table: Table, name: str) -> bool:
-    """A spreadsheet may save a date as its count of days since 1900."""
-    if not set(name_key(name).split()) & set(_DATE_NAMES):
-        return False
-    days = table.numbers(name)
-    return not np.any((days < _SERIAL_DAYS[0]) | (days > _SERIAL_DAYS[1]))
-
-
-def _alphabetical(name: str) -> list:
-    """With x2 before x10."""
-    parts = re.split(r"([0-9]+)", name_key(name))
-    return [int(part) if index % 2 else part for index, part in enumerate(parts)]
+    names = [str(option)] if option in table.names else split_names(option)
+    found = [
+        column
+        for name in names
+        for column in table.find(name)
+        if not (is_pattern(name) and column in taken)
+    ]
+    return list(dict.fromkeys(found))
 
 
 def default_inputs(table: Table, excluded: Sequence[str] = ()) -> list[str]:
-    """Every column of numbers that holds neither dates nor a count of the rows."""
+    """Every column of numbers that holds neither dates nor identifiers."""
     numeric = [name for name in table.names if name not in excluded and table.is_numeric(name)]
-    return [name for name in numeric if not (_is_row_number(table, name) or _is_date(table, name))]
+    alone = len(numeric) == 1
+    return [n for n in numeric if not (is_identifier(table, n, alone) or is_date(table, n))]
 
 
 def select_columns(
-    table: Table, targets: str | None, inputs: str | None, categorical: str | None, loss: str | None
+    table: Table,
+    targets: str | None,
+    inputs: str | None,
+    categorical: str | None,
+    groups: str | None,
+    loss: str | None,
 ) -> Selection:
     """Each option is a comma-separated list of names, as typed."""
-    if targets is None and table.first_line is None:
+    if targets is None and table.lines is None:
         arrays = {name_key(name.partition("[")[0]) for name in table.names}
         targets = next((name for name in _USUAL_TARGETS if name in arrays), None)
     outputs, classes = _find(table, targets), _find(table, categorical)
@@ -74,9 +66,13 @@ def select_columns(
             f"Say what to predict with --targets. The columns are: {listing(table.names)}."
         )
 
+    group = table.find_one(groups) if groups else None
+    taken = [*outputs, group] if group else outputs
     # The skip connections tie each input to a neuron, so a file's own order would change J.
-    chosen = _find(table, inputs) or sorted(
-        default_inputs(table, outputs + classes), key=_alphabetical
+    chosen = (
+        _find(table, inputs, taken)
+        if split_names(inputs)
+        else sorted(default_inputs(table, taken + classes), key=alphabetical)
     )
     chosen += [name for name in classes if name not in chosen + outputs]
     for name in chosen + outputs:
@@ -89,8 +85,8 @@ def select_columns(
             raise ValueError(f"Column {name!r} holds text. To use it, name it in --categorical.")
     if not chosen:
         raise ValueError(
-            "No column of numbers is left as an input. Name text columns in --categorical. "
-            f"The columns are: {listing(table.names)}."
+            "No column of measurements is left as an input. Name numbers in --inputs, and text in "
+            f"--categorical. The columns are: {listing(table.names)}."
         )
 
     labels = [
@@ -100,6 +96,6 @@ def select_columns(
         raise ValueError(f"Target {labels[0]!r} holds classes, so it must be the only target.")
     if labels and loss == "mse":
         raise ValueError(f"Target {labels[0]!r} holds classes, which need --loss cross_entropy.")
-    unused = [] if inputs else [name for name in table.names if name not in chosen + outputs]
+    unused = [] if inputs else [name for name in table.names if name not in chosen + taken]
     ignored = [name for name in unused if not table.is_empty(name)]
-    return Selection(chosen, outputs, list(dict.fromkeys(classes + labels)), ignored)
+    return Selection(chosen, outputs, list(dict.fromkeys(classes + labels)), group, ignored)

@@ -4,27 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from geodesics._cli.task import read_task
 from geodesics._tables.encoding import Column
 from geodesics._tables.read import read_table
 from geodesics._tables.write import to_csv
 
 CLEAN = "size,mass,kind\n1.5,1200,ant\n2.25,-3,bee\n0.5,7e2,ant\n"
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read(content, targets="kind", **changes):
-        path = tmp_path / ("data.npz" if isinstance(content, dict) else "data.csv")
-        if isinstance(content, dict):
-            np.savez(path, **content)
-        else:
-            path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        options = dict.fromkeys(["inputs", "categorical", "loss", "decimal"])
-        options |= {"drop_missing": False, "test_fraction": 0, "seed": 0}
-        return read_task(path, targets, **options | changes)
-
-    return read
 
 
 @pytest.mark.parametrize(
@@ -38,6 +22,14 @@ def read(tmp_path):
         CLEAN.replace(",", ";").replace(".", ","),
         CLEAN.replace(",", ";").replace(".", ",").replace("1200", "1.200"),
         CLEAN.replace("1200", '"1,200"').replace("-3", "−3"),
+        CLEAN.replace(",", "  "),
+        "# " + CLEAN,
+        "# " + CLEAN.replace(",", " "),
+        'size mass kind\n"1" 1.5 1200 "ant"\n"2" 2.25 -3 "bee"\n"4" 0.5 7e2 "ant"\n',
+        "size\tmass\tkind\t\nx\t1.5\t1200\tant\t\ny\t2.25\t-3\tbee\t\nz\t0.5\t7e2\tant\t\n",
+        '"Insects,\nof May",,\r' + CLEAN.replace("\n", "\r"),
+        ',size,mass,kind,"a\nnote"\n0,1.5,1200,ant,"x,\ny"\n1,2.25,-3,bee,\n5,0.5,7e2,ant,\n',
+        CLEAN.replace("\n", "\r\r\n"),
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
         CLEAN.replace("\n", "\n\n,,\n"),
@@ -66,7 +58,8 @@ def test_every_spelling_gives_the_clean_result(content, read):
     [
         ("", {}, "no rows"),
         ("size,kind\n", {}, "no rows"),
-        (CLEAN.encode("utf-16"), {}, "not UTF-8"),
+        (CLEAN.encode("utf-16-le"), {}, "not text in UTF-8"),
+        (bytes(range(256)), {}, "not text in UTF-8"),
         (CLEAN, {"targets": "weight"}, "no column 'weight'. The columns are: size, mass, kind"),
         (CLEAN, {"targets": None}, "--targets"),
         (CLEAN.replace("-3", "heavy"), {}, r"row 2 \(line 3\), column 'mass' holds 'heavy'"),
@@ -76,7 +69,8 @@ def test_every_spelling_gives_the_clean_result(content, read):
         (CLEAN.replace("bee", ""), {}, "1 of 3 rows has missing"),
         (CLEAN + "1,2\n", {}, "Line 5 has 2 cells"),
         (CLEAN + "1,2,ant,4\n", {}, "Line 5 has 4 cells"),
-        ("kind,a\nx,1\ny,2\nTotal,3\n", {}, "Line 4 holds 'Total'"),
+        ("kind,a\nx,1\ny,2\nTotal,3\n", {}, r"line 4\) holds 'Total'"),
+        ("kind,a\nx,1\ny,2\nTotal,\n", {}, r"line 4\) holds 'Total'"),
         ("a;kind\n950;x\n1.200;y\n", {}, "ambiguous.*--decimal"),
         (CLEAN.replace("mass", "size"), {}, "More than one column is named 'size'"),
         (CLEAN.partition("\n")[2], {}, "should name the columns"),
@@ -159,5 +153,5 @@ def test_a_sparse_input_is_not_blown_up_and_an_outlier_changes_nothing():
 def test_a_file_that_cannot_fit_is_refused_unread(tmp_path):
     with (tmp_path / "huge.csv").open("wb") as file:
         file.truncate(10**12)  # sparse
-    with pytest.raises(MemoryError, match=r"17,000 GB.*NPZ"):
+    with pytest.raises(MemoryError, match=r"3,000 GB.*NPZ"):
         read_table(tmp_path / "huge.csv")
