@@ -1,7 +1,9 @@
 """Activations, as modules that carry their name."""
 
+import dataclasses
 import math
 from collections.abc import Callable
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -78,10 +80,43 @@ class Identity(eqx.Module):
         return z
 
 
-class Entrywise(eqx.Module):
-    """A user's function, held static so that whatever contains it has only arrays as leaves."""
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Held:
+    """Compiled programs are looked up by it, so what has no hash goes by its identity."""
 
-    function: Activation = eqx.field(static=True)
+    value: Any
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Held) and self._key == other._key
+
+    @property
+    def _key(self) -> Any:
+        try:
+            hash(self.value)
+        except TypeError:
+            return id(self.value)
+        return type(self.value), self.value
+
+
+class Entrywise(eqx.Module):
+    """A user's function or module, with all but its arrays held static, as loops and files need."""
+
+    arrays: list[Array | None]
+    others: tuple = eqx.field(static=True)
+    structure: Any = eqx.field(static=True)
+
+    def __init__(self, function: Activation) -> None:
+        leaves, self.structure = jax.tree.flatten(function)
+        self.arrays = [leaf if eqx.is_array(leaf) else None for leaf in leaves]
+        self.others = tuple(None if eqx.is_array(leaf) else _Held(leaf) for leaf in leaves)
+
+    @property
+    def function(self) -> Activation:
+        pairs = zip(self.arrays, self.others, strict=True)
+        return self.structure.unflatten(held.value if held else array for array, held in pairs)
 
     def __call__(self, z: Array) -> Array:
         return self.function(z)
@@ -91,7 +126,10 @@ NAMED: dict[str, type] = {"relu": ReLU, "softplus": Softplus, "tanh": Tanh, "ide
 
 
 def as_activation(activation: str | Activation) -> Activation:
-    if isinstance(activation, eqx.Module) and callable(activation):
+    if isinstance(activation, eqx.nn.Lambda):
+        return as_activation(activation.fn)
+    only_arrays = all(map(eqx.is_array, jax.tree.leaves(activation)))
+    if isinstance(activation, eqx.Module) and callable(activation) and only_arrays:
         return activation
     if activation is jax.nn.relu:
         return ReLU()
@@ -109,6 +147,7 @@ def describe(activation: Activation) -> str:
         return f"softplus({activation.sharpness:g})"
     if isinstance(activation, Entrywise):
         activation = activation.function
+    activation = getattr(activation, "func", activation)  # of a partial
     return getattr(activation, "__name__", type(activation).__name__.lower())
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from geodesics._certificate import Verified
@@ -26,24 +27,29 @@ from geodesics._settings import Settings, require_same
 from geodesics._shards import Shards, placed
 from solvekit import Sketch
 
-FORMAT, FORMAT_VERSION = "representation-geodesic-checkpoint", 2
+FORMAT, FORMAT_VERSION = "representation-geodesic-checkpoint", 3
 
 _WHAT = "a checkpoint of a solve"
 _LEAST_SECONDS = 30.0  # between writes
 _WRITING_SHARE = 0.05  # of the time, at most
+_ADDED_DTYPE = 2  # NumPy's `isbuiltin` for one that a library has registered
+_MEMORY = "optimizer_states."
 
 
 def _is_rebuilt(node: Any) -> bool:
-    """The key never changes. Without the arrays of samples, any number of devices can resume."""
-    is_key = isinstance(node, jax.Array) and jax.numpy.issubdtype(node.dtype, jax.dtypes.prng_key)
-    return is_key or isinstance(node, Problem | Verified | Sketch)
+    """Without the arrays of samples, any number of devices can resume."""
+    return isinstance(node, Problem | Verified | Sketch)
+
+
+def _is_key(leaf: jax.Array) -> bool:
+    return jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
 def _name(path: tuple) -> str:
     return jax.tree_util.keystr(path, simple=True, separator=".")
 
 
-def _arrays(state: Any) -> dict[str, Any]:
+def _leaves(state: Any) -> dict[str, jax.Array]:
     return {
         _name(path): leaf
         for path, leaf in jax.tree.leaves_with_path(state, _is_rebuilt)
@@ -51,15 +57,49 @@ def _arrays(state: Any) -> dict[str, Any]:
     }
 
 
-def _filled(state: State, arrays: dict[str, np.ndarray]) -> State:
-    def stored(path: tuple, leaf: Any) -> Any:
-        if _is_rebuilt(leaf):
-            return leaf
-        # Placed like the leaf that it replaces, it needs no compilation of its own.
-        values = arrays[_name(path)]
-        return placed(values, leaf.sharding) if leaf.committed else jax.device_put(values)
+def _stored(leaf: jax.Array) -> np.ndarray:
+    """A key as its numbers, and a dtype that NumPy lacks, such as bfloat16, as its bytes."""
+    array = np.asarray(jax.random.key_data(leaf) if _is_key(leaf) else leaf)
+    return array.view(f"V{array.itemsize}") if array.dtype.isbuiltin == _ADDED_DTYPE else array
 
-    return jax.tree.map_with_path(stored, state, is_leaf=_is_rebuilt)
+
+def _arrays(state: Any) -> dict[str, np.ndarray]:
+    return {name: _stored(leaf) for name, leaf in _leaves(state).items()}
+
+
+def _restored(values: np.ndarray, like: jax.Array) -> jax.Array:
+    """Typed and placed like the leaf that it replaces, it needs no compilation of its own."""
+    if _is_key(like):
+        numbers = _restored(values, jax.random.key_data(like))
+        return jax.random.wrap_key_data(numbers, impl=jax.random.key_impl(like))
+    if like.weak_type and not like.ndim:  # a Python number, which takes the dtype of what it meets
+        return jax.device_put(values.item(), like.sharding if like.committed else None)
+    values = values.view(like.dtype) if values.dtype.kind == "V" else values
+    return placed(values, like.sharding) if like.committed else jax.device_put(values)
+
+
+def _filled(state: State, arrays: dict[str, np.ndarray]) -> State:
+    def filled(path: tuple, leaf: Any) -> Any:
+        return leaf if _is_rebuilt(leaf) else _restored(arrays[_name(path)], leaf)
+
+    return jax.tree.map_with_path(filled, state, is_leaf=_is_rebuilt)
+
+
+def _first_keys(state: Any) -> dict[str, np.ndarray]:
+    """Format versions 1 and 2 held no keys. Only an optimiser's ever changes."""
+    return {name: _stored(leaf) for name, leaf in _leaves(state).items() if _is_key(leaf)}
+
+
+def _layerwise_memory(
+    wanted: dict[str, np.ndarray], stored: dict[str, np.ndarray]
+) -> dict[str, np.ndarray]:
+    """Until format version 3, optimisers saw one stack. What no longer fits starts afresh."""
+    arrays = {name: array for name, array in stored.items() if not name.startswith(_MEMORY)}
+    for name, fresh in wanted.items():
+        if name.startswith(_MEMORY):
+            fits = name in stored and stored[name].shape in (fresh.shape, ())
+            arrays[name] = np.broadcast_to(stored[name], fresh.shape) if fits else fresh
+    return arrays
 
 
 def _sketch_points(wanted: dict[str, Any], stored: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -125,13 +165,27 @@ class Checkpoint:
     def _read(self, method: Method[State], state: State) -> State:
         header, arrays = read_arrays(self.path, _WHAT)
         check_format(header, self.path, FORMAT, FORMAT_VERSION, _WHAT)
-        require_same(self.settings, header["settings"], self.path)
+        version, theirs = header.get("format_version", 0), header["settings"]
+        restacked = version < 3 and "layerwise" in self.settings and "optimizers" in theirs
+        if restacked:  # its probe is of another rule, which cannot be compared
+            theirs |= {name: self.settings[name] for name in ("layerwise", "optimizers")}
+        require_same(self.settings, theirs, self.path)
         self.enlargements = header["enlargements"]
         for _ in range(self.enlargements):
             state = method.enlarged(state)
-        if header.get("format_version") == 1:
-            arrays |= _sketch_points(_arrays(state), arrays)
-        ours, theirs = ({n: a.shape for n, a in side.items()} for side in (_arrays(state), arrays))
+        wanted = _arrays(state)
+        if version == 1:
+            arrays |= _sketch_points(wanted, arrays)
+        if version < 3:
+            arrays = _first_keys(state) | arrays
+        if restacked:
+            arrays = _layerwise_memory(wanted, arrays)
+            warnings.warn(
+                f"In {self.path}, the optimiser saw all layers as one array. Training goes on from "
+                "its weights, with a matrix for each layer.",
+                stacklevel=1,
+            )
+        ours, theirs = ({n: a.shape for n, a in side.items()} for side in (wanted, arrays))
         if ours != theirs:
             raise ValueError(f"{self.path} is damaged: its arrays do not fit its settings.")
         return _filled(state, arrays)

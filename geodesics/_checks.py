@@ -19,6 +19,13 @@ _Array = TypeVar("_Array", bound=Array | np.ndarray)
 _DEFAULT_TOLERANCE = {"float32": 1e-2, "float64": 1e-6}
 # Rounding in A_1 reaches the certificate magnified by 1/λ, so no solve gets near eps.
 _SMALLEST_TOLERANCE = {"float32": 1e-5, "float64": 1e-12}
+# Of layers or intervals. The default budget buys about a thousand gradients of so many at best.
+MOST_STEPS = 10_000
+_SMALLER = (
+    "Lower the width (--width), the depth (--depth), the layers (--layers) or intervals, or the "
+    "number of samples, or use float32."
+)
+_LEAST_COPIES = 24  # of a matrix of weights, in the smallest search
 
 
 def _require_finite(
@@ -110,7 +117,10 @@ def _class_probabilities(targets: Array, dtype: DTypeLike) -> Array:
             f"The largest label is {labels.max():.0f}, with only {len(labels)} samples. Number the "
             "classes from 0 with numpy.unique(labels, return_inverse=True)."
         )
-    return jax.nn.one_hot(labels.astype(int), max(int(labels.max()) + 1, 2), dtype=dtype)
+    classes = max(int(labels.max()) + 1, 2)
+    fix = f"The labels in targets make {classes:,} classes, each with a neuron. Use fewer."
+    room_for(classes * (len(labels) + _LEAST_COPIES * classes), dtype, fix)
+    return jax.nn.one_hot(labels.astype(int), classes, dtype=dtype)
 
 
 def data(
@@ -141,14 +151,27 @@ def sample_weights(weights: Any, samples: int, dtype: DTypeLike) -> Float[Array,
     return array
 
 
+def count(name: str, value: Any, least: int = 1, most: int = 2**31 - 1) -> int:
+    """A plain `int`, also from a NumPy or JAX scalar."""
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be a whole number, not {value!r}.") from None
+    if number < least:
+        raise ValueError(f"{name} must be {least} or more, not {number}.")
+    if number > most:
+        raise ValueError(f"{name} must be at most {most:,}, not {number:,}.")
+    return number
+
+
 def width(requested: int | None, d_in: int, d_out: int) -> int:
     least = max(d_in, d_out)
-    if requested is not None and operator.index(requested) < least:
+    if requested is not None and count("width", requested) < least:
         raise ValueError(
             f"width {requested} is below the data's, which has {d_in} inputs and {d_out} outputs. "
             f"Use a width of at least {least}."
         )
-    return least if requested is None else operator.index(requested)
+    return least if requested is None else count("width", requested)
 
 
 def enough_layers(layers: int, depth: ArrayLike) -> None:
@@ -203,25 +226,32 @@ def device_memory(device: Any) -> int:
     return (device.memory_stats() or {}).get("bytes_limit") or psutil.virtual_memory().total
 
 
-def fits_in_memory(needed: int, devices: list) -> None:
+def fits_in_memory(
+    needed: int,
+    devices: list,
+    fix: str = _SMALLER,
+) -> None:
     """Refuse a solve that needs more on each device than it has. A processor's share one memory."""
     available = device_memory(devices[0]) / (len(devices) if devices[0].platform == "cpu" else 1)
     if needed > available:
         raise MemoryError(
-            f"This solve needs about {needed / 1e9:,.0f} GB, and the device has "
-            f"{available / 1e9:,.0f} GB. Lower the width, the depth or the number of samples, or "
-            "use float32."
+            f"This needs about {needed / 1e9:,.0f} GB, and the device has "
+            f"{available / 1e9:,.0f} GB. {fix}"
         )
+
+
+def room_for(entries: int, dtype: DTypeLike, fix: str) -> None:
+    fits_in_memory(entries * jnp.result_type(dtype).itemsize, jax.local_devices()[:1], fix)
 
 
 def tolerance(tol: float | None, dtype: jnp.dtype) -> float:
     if tol is None:
         return _DEFAULT_TOLERANCE[dtype.name]
-    if not 0 < tol < 1:
+    if not 0 < (tol := float(tol)) < 1:
         raise ValueError(f"tol must lie between 0 and 1, not {tol}.")
-    if tol < (least := _SMALLEST_TOLERANCE[dtype.name]):
+    if np.float32(tol) < np.float32(least := _SMALLEST_TOLERANCE[dtype.name]):
         advice = f", or solve in float64: {IN_FLOAT64}" if dtype == jnp.float32 else ""
         raise ValueError(
             f"A tolerance of {tol:g} is beyond {dtype}. Use a tol of at least {least:g}{advice}."
         )
-    return float(tol)
+    return tol

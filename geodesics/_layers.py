@@ -2,8 +2,10 @@
 
 import operator
 from collections.abc import Sequence
+from typing import Any
 
 import equinox as eqx
+import numpy as np
 import optax
 
 from geodesics import _checks as checks
@@ -32,26 +34,29 @@ class _LayerSearch(Minimiser):
         return self.effort * self.epochs * work
 
 
-def _check_epochs(counts: tuple[int | None, ...], optimizers: int) -> None:
-    if len(counts) != optimizers or not all(n and operator.index(n) > 0 for n in counts):
+def _epochs(given: Any, optimizers: int) -> tuple[int, ...]:
+    counts = list(given) if np.ndim(given) else [given]
+    if given is None or len(counts) != optimizers:
         raise ValueError(
             f"epochs must be one positive number for each of the {optimizers} optimizers, not "
-            f"{list(counts)}."
+            f"{counts}."
         )
+    return tuple(checks.count("epochs", count) for count in counts)
 
 
 class Layers(eqx.Module):
     """Solve for a finite network, A ← (1 − ρ·D) A + ρ·W σ(A), with steps ρ that sum to 1.
 
     Args:
-        layers: how many. Fixed steps need more layers than the depth D.
+        layers: how many, up to 10,000. Fixed steps need more layers than the depth D.
         steps: "equidistant"; "irregular", with ρ ∝ 1 + a (1/4 − |l/L − 1/2|) for layer l of L; or
             "adaptive", where every layer changes A by the same share, as far as ρ·D stays below
             1 (or 1.25 times its mean, if that is more).
         irregularity: the a of irregular steps.
         effort, restarts, sharpen: as in `Direct`, whose optimiser is the default.
         optimizer: an optax optimiser to use instead, or several to use in turn. They train W/D,
-            from near the identity, and J already includes the weight decay.
+            from near the identity, and J already includes the weight decay. They see a list with
+            one matrix for each layer.
         epochs: passes over the data, for each optax optimiser. For ours, a budget in about so
             many gradients, whatever they cost; `effort` scales it.
         batch_size: for optax; by default all samples.
@@ -75,32 +80,36 @@ class Layers(eqx.Module):
         epochs: int | Sequence[int] | None = None,
         batch_size: int | None = None,
     ) -> None:
-        self.steps = Steps(layers, steps, irregularity)
-        counts = tuple(epochs) if isinstance(epochs, Sequence) else (epochs,)
+        self.steps = Steps(operator.index(layers), steps, float(irregularity))
+        if layers > checks.MOST_STEPS:
+            raise ValueError(
+                f"layers (--layers) must be at most {checks.MOST_STEPS:,}, not {layers}. For more, "
+                "solve at continuous depth, without layers, and call `to_layers` on the result."
+            )
         if optimizer is None:
             if batch_size is not None:
                 raise ValueError("batch_size needs an optax optimizer. Pass one too.")
-            if epochs is not None:
-                _check_epochs(counts, 1)
             self.search = _LayerSearch(
                 steps=self.steps,
                 effort=float(effort),
-                restarts=restarts,
-                sharpen=sharpen,
-                epochs=counts[0],
+                restarts=None if restarts is None else checks.count("restarts", restarts, 0),
+                sharpen=bool(sharpen),
+                epochs=None if epochs is None else _epochs(epochs, 1)[0],
             )
             return
         if effort != 1 or restarts is not None or not sharpen:
             raise ValueError("effort, restarts and sharpen do not apply to an optax optimizer.")
         optimizers = (optimizer,) if hasattr(optimizer, "update") else tuple(optimizer)
-        _check_epochs(counts, len(optimizers))
-        if batch_size is not None and operator.index(batch_size) < 1:
-            raise ValueError(f"batch_size must be 1 or more, not {batch_size}.")
+        counts = _epochs(epochs, len(optimizers))
+        batch_size = None if batch_size is None else checks.count("batch_size", batch_size)
         self.search = Training(self.steps, optimizers, counts, batch_size)  # pyright: ignore
 
     def check(self, problem: Problem) -> None:
         if not self.steps.adaptive:
             checks.enough_layers(self.steps.layers, problem.depth)
+        if isinstance(self.search, Training):
+            updates = sum(self.search.epochs) * self.search.batches(problem)[0]
+            checks.count("epochs times the batches of an epoch", updates, most=2**30)
         if problem.shards and isinstance(self.search, Training) and self.search.batch_size:
             raise ValueError(
                 "Minibatches would send samples between the devices. Leave out batch_size, or do "

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+import equinox as eqx
 import jax
 import numpy as np
 
@@ -18,10 +19,17 @@ def data_digest(problem: Problem) -> str:
     return digest(problem.inputs, problem.targets, problem.sample_weights)
 
 
+def plain(settings: Settings) -> Settings:
+    """With Python's numbers for NumPy's and JAX's, so that JSON takes them."""
+    return {
+        name: value.tolist() if eqx.is_array(value) else value for name, value in settings.items()
+    }
+
+
 def settings_of(problem: Problem, method: Method, tol: float) -> Settings:
     """All but the depth, the weight decay and the width, which a sweep varies."""
     activation = probed(problem.activation, problem.dtype)[1]
-    return method.settings(problem) | {
+    return plain(method.settings(problem)) | {
         "data": data_digest(problem),
         "dtype": problem.dtype.name,
         "loss": problem.loss,

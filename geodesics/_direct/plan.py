@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from bvpax.control import is_traced
+from geodesics import _checks as checks
 from geodesics._activations import ReLU
 from geodesics._chunks import chunk_size, per_device, survey_size
 from geodesics._direct.discrete import Path
@@ -106,6 +107,8 @@ class Plan:
                 needed = 16 * math.ceil((1.25 * float(problem.depth) + 12) / 16)
                 # Spare capacity costs little in a narrow network, and saves compiling again.
                 intervals = max(needed, _USUAL_CAPACITY if problem.width <= 16 else 32)
+        else:
+            intervals = checks.count("intervals", intervals, most=checks.MOST_STEPS)
         matrix_size = problem.width * problem.columns
         sketched = problem.samples >= _FEWEST_SKETCHED and problem.width <= _WIDEST_SKETCHED
         rows = sketched * sketch_rows(problem, _SKETCH_ROWS)

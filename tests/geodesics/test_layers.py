@@ -1,5 +1,8 @@
+from functools import partial
+
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
@@ -137,6 +140,67 @@ def test_optax_takes_the_steps_of_a_plain_training_loop(finite):
     assert trained.outcome.reason == "budget"
 
 
+def is_matrix(W):
+    return W.ndim == 2
+
+
+CLIP = optax.clip_by_global_norm(0.05)
+OPTIMIZERS = {
+    "muon": optax.contrib.muon(0.02),
+    "clipped lamb": optax.chain(CLIP, optax.lamb(0.02)),
+    "adafactor": optax.adafactor(0.02, min_dim_size_to_factor=2),
+    "lars": optax.lars(1.0),
+    "clipped adam": optax.chain(CLIP, optax.adam(0.02)),
+    "clipped twice": optax.chain(CLIP, optax.clip_by_block_rms(0.005), optax.sgd(0.5)),
+    "frozen layers": optax.chain(optax.sgd(0.1), optax.freeze([True] * 3 + [False] * 5)),
+    "decayed matrices": optax.adamw(0.02, weight_decay=1, mask=partial(jax.tree.map, is_matrix)),
+    "by fan-in": optax.stateless_with_tree_map(lambda g, W: -g / W.shape[0]),
+    "noisy lamb": optax.chain(optax.add_noise(0.1, 0.5, key=1), optax.lamb(0.02)),
+    "lbfgs": optax.lbfgs(),
+}
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[pytest.mark.thorough] * (number > 1))
+        for number, name in enumerate(OPTIMIZERS)
+    ],
+)
+def test_an_optimizer_sees_a_matrix_for_each_layer(name):
+    problem, optimizer = linear(), optax.with_extra_args_support(OPTIMIZERS[name])
+    options = {"key": jax.random.key(1), "activation": "identity", "bias": False}
+    network = geo.FiniteLeakyResNet.init(3, 3, 4.0, 8, **options)
+    trained = geo.solve(problem, method=geo.Layers(8, optimizer=optimizer, epochs=6), init=network)
+
+    def J(layers):
+        weights = 4 * jnp.stack(layers)
+        return objective_of(eqx.tree_at(lambda n: n.weights, network, weights), problem)
+
+    @jax.jit
+    def step(layers, state):
+        value, grad = jax.value_and_grad(J)(layers)
+        change, state = optimizer.update(grad, state, layers, value=value, grad=grad, value_fn=J)
+        return optax.apply_updates(layers, change), state
+
+    layers = list(network.weights / 4)
+    state = optimizer.init(layers)
+    for _ in range(6):
+        layers, state = step(layers, state)
+    assert abs(trained.model.weights - network.weights).max() > 1e-3
+    np.testing.assert_allclose(trained.model.weights, 4 * np.stack(layers), atol=1e-7)
+
+
+@pytest.mark.parametrize("name", ["muon", "adafactor", "lars", "clipped adam", "lbfgs"])
+def test_the_program_of_an_optimizer_does_not_grow_with_the_layers(name):
+    def lines(layers):
+        search = geo.Layers(layers, optimizer=OPTIMIZERS[name], epochs=5).search
+        run = jax.eval_shape(lambda: search.init(linear(), None, 1e-6, jax.random.key(0)))
+        return str(jax.make_jaxpr(search.advance)(run, 1)).count(" = ")
+
+    assert lines(300) < 1.1 * lines(8)
+
+
 def test_minibatches_of_unequal_size_reach_the_optimum():
     optimizer = optax.adam(optax.cosine_decay_schedule(0.03, 9000))
     method = geo.Layers(8, optimizer=optimizer, epochs=3000, batch_size=3)
@@ -196,6 +260,8 @@ def test_keeping_the_rounded_kink_gives_a_more_stationary_path():
     ("arguments", "options", "message"),
     [
         ((0,), {}, "at least one layer"),
+        ((100_000,), {}, r"layers \(--layers\) must be at most 10,000"),
+        ((8,), {"optimizer": optax.sgd(0.1), "epochs": 10**9, "batch_size": 1}, "epochs times"),
         ((4,), {}, "more layers"),
         ((8, "even"), {}, "Unknown steps"),
         ((8,), {"batch_size": 2}, "needs an optax"),

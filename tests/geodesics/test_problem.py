@@ -147,6 +147,18 @@ def test_a_problem_that_cannot_fit_is_refused(options):
         geo.solve(geo.Problem(X, Y, **options))
 
 
+def test_oversized_settings_are_refused_by_name():
+    key, labels = jax.random.key(0), np.arange(10**6)
+    with pytest.raises(ValueError, match="intervals must be at most 10,000"):
+        geo.solve(geo.Problem(X, Y), method=geo.Direct(intervals=10**5))
+    with pytest.raises(MemoryError, match="1,000,000 classes"):
+        geo.Problem(labels, labels, loss="cross_entropy")
+    with pytest.raises(MemoryError, match="width or intervals"):
+        geo.LeakyResNet.init(2, 2, 1.0, key=key, width=10**6)
+    with pytest.raises(MemoryError, match="width or layers"):
+        geo.FiniteLeakyResNet.init(2, 2, 1.0, 10**9, key=key, width=100)
+
+
 def test_defaults_follow_the_data_and_the_loss():
     regression = geo.Problem(pd.DataFrame(X), pd.DataFrame(Y))
     assert (regression.width, regression.depth) == (3, 8)

@@ -1,5 +1,6 @@
 """Sweeps and solves that are killed, refused, crowded out or short of disk lose nothing."""
 
+import dataclasses
 import json
 import os
 import resource
@@ -8,8 +9,10 @@ import signal
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 
+import equinox as eqx
 import jax
 import numpy as np
 import optax
@@ -23,6 +26,7 @@ from geodesics import _checkpoint, _host
 from geodesics._cli.app import app
 from geodesics._direct import plan
 from geodesics._direct.state import Phase
+from geodesics._settings import settings_of
 from geodesics._sweep import workers
 from geodesics_bench.problems import tanh_task
 
@@ -233,6 +237,105 @@ def test_slices_of_a_solve_add_up_to_an_unbroken_one(
     )
 
 
+COARSE_ADAM = optax.adam(0.01, mu_dtype=jax.numpy.bfloat16)
+
+
+@pytest.mark.parametrize(
+    "optimizers",
+    [
+        [optax.noisy_sgd(0.01, key=0), COARSE_ADAM, optax.contrib.muon(0.01)],
+        pytest.param(
+            [
+                optax.noisy_sgd(0.01, key=jax.random.key(3, impl="rbg")),
+                optax.sgd(0.01, 0.5, accumulator_dtype=jax.numpy.float16),
+                optax.chain(
+                    optax.clip_by_global_norm(1), optax.inject_hyperparams(optax.lamb)(0.01)
+                ),
+            ],
+            marks=pytest.mark.thorough,
+        ),
+    ],
+)
+@pytest.mark.usefixtures("as_from_a_terminal")
+@pytest.mark.filterwarnings("ignore:Ctrl-C")
+def test_an_optimizer_resumes_with_its_keys_and_dtypes(optimizers, monkeypatch, tmp_path):
+    method = geo.Layers(6, optimizer=optimizers, epochs=[10, 10, 10])
+    whole, firsts = geo.solve(small(), method=method), []
+    for rounds in (5, 10, 10, None):  # once in each optimiser's turn
+        seen = interrupted_after(rounds, monkeypatch, 1)
+        g = geo.solve(small(), method=method, checkpoint=tmp_path / "state")
+        firsts.append(seen[0])
+    assert firsts == [0, 5, 15, 25]
+    np.testing.assert_array_equal(g.model.weights, whole.model.weights)
+
+
+def test_a_checkpoint_tells_rules_for_matrices_apart(tmp_path):
+    def trained(**options):
+        method = geo.Layers(6, optimizer=optax.contrib.muon(0.01, **options), epochs=60)
+        return geo.solve(stored_problem(), method=method, checkpoint=tmp_path / "state")
+
+    trained()
+    with pytest.raises(ValueError, match="other optimizers"):
+        trained(beta=0.9)
+
+
+def test_settings_may_be_numpy_and_jax_scalars(tmp_path):
+    plain = geo.Layers(6, irregularity=0.5, restarts=1, epochs=500)
+    options = {"irregularity": np.float32(0.5), "sharpen": np.True_, "epochs": np.int16(500)}
+    method = geo.Layers(np.int64(6), restarts=jax.numpy.int32(1), **options)
+    for each in (method, plain):  # the second resumes the first
+        assert geo.solve(small(), method=each, checkpoint=tmp_path / "state").certified
+        assert geo.sweep(small(), depth=[2], method=each, folder=tmp_path / "points").certified
+    direct = geo.Direct(np.float32(1), np.int64(0), np.int32(64), np.True_)
+    assert json.loads(json.dumps(settings_of(small(), direct, 1e-6)))["intervals"] == 64
+
+
+@dataclasses.dataclass
+class Scaled:
+    """A callable with an array, and so with no hash and no plain equality."""
+
+    gains: np.ndarray
+
+    def __call__(self, z):
+        return self.gains[0] * jax.numpy.tanh(self.gains[1] * z)
+
+
+class Switched(eqx.Module):
+    gain: jax.Array
+    function: Callable
+    on: bool
+
+    def __call__(self, z):
+        return self.gain * self.function(z) if self.on else z
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: eqx.nn.Lambda(jax.numpy.tanh),
+        *(
+            pytest.param(build, marks=pytest.mark.thorough)
+            for build in (
+                lambda: Switched(jax.numpy.ones(()), jax.numpy.tanh, True),
+                lambda: Scaled(np.ones(2)),
+                lambda: eqx.Partial(lambda gain, z: gain * jax.numpy.tanh(z), 1.0),
+            )
+        ),
+    ],
+)
+def test_any_callable_is_an_activation(build, tmp_path):
+    expected = pytest.approx(float(geo.solve(small(), method=LAYERS).objective), rel=1e-8)
+    problem = small(activation=build())
+    for _ in range(2):
+        g = geo.solve(problem, method=LAYERS, checkpoint=tmp_path / "state")
+        assert g.certified and float(g.objective) == expected
+    g.save(tmp_path / "run.nc")
+    loaded = geo.load(tmp_path / "run.nc", activation=build())
+    np.testing.assert_allclose(jax.vmap(loaded.model)(problem.inputs), g.A(1.0))
+    swept = geo.sweep(problem, depth=[2], method=LAYERS, folder=tmp_path / "points")
+    assert swept.objective.item() == expected
+
+
 @pytest.mark.slow
 def test_a_solve_resumes_on_an_enlarged_mesh(softplus_problem, monkeypatch, tmp_path):
     choose = plan.Plan.choose
@@ -293,6 +396,24 @@ def test_version_1_of_a_checkpoint_resumes(monkeypatch, tmp_path):
     g = geo.solve(stored_problem(), checkpoint=checkpoint)
     assert g.certified and seen[0] > 1000
     assert g.objective == pytest.approx(float(geo.solve(stored_problem()).objective), rel=1e-9)
+
+
+def test_version_1_of_a_checkpoint_resumes_with_optax(monkeypatch, tmp_path):
+    """Both files are from update 20."""
+    optimizers = [COARSE_ADAM, optax.noisy_sgd(0.01, key=0)]
+    method = geo.Layers(6, optimizer=optimizers, epochs=[30, 30])
+    whole, seen = geo.solve(stored_problem(), method=method), interrupted_after(None, monkeypatch)
+    older = shutil.copy(DATA / "checkpoint-1-optax.npz", tmp_path)
+    g = geo.solve(stored_problem(), method=method, checkpoint=older)
+    assert seen[0] == 20
+    np.testing.assert_allclose(g.model.weights, whole.model.weights, atol=1e-3)
+
+    method = geo.Layers(6, optimizer=optax.contrib.muon(0.01), epochs=60)
+    older = shutil.copy(DATA / "checkpoint-1-muon.npz", tmp_path)
+    seen.clear()
+    with pytest.warns(UserWarning, match="a matrix for each layer"):
+        g = geo.solve(stored_problem(), method=method, checkpoint=older)
+    assert seen[0] == 20 and g.objective < g.history.objective[20]
 
 
 @pytest.mark.thorough
