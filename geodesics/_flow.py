@@ -1,12 +1,16 @@
 """The Hamiltonian flow as an initial-value problem."""
 
 import diffrax
+import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 from bvpax.kernels import kernel
 from geodesics import _checks as checks
-from geodesics._integrate import typical_size
+from geodesics._arrays import as_given
+from geodesics._dynamics import hamiltonian_field
+from geodesics._integrate import checked_adjoint, typical_size
 from geodesics._problem import Problem
 from geodesics._trajectory import checked_times, integrated, reached
 
@@ -35,12 +39,12 @@ def flow(
         throw: whether to raise if the flow blows up. If not, or under a trace, the result is NaN.
     """
     A, B = checks.phase_point(A, B, problem.width, problem.dtype)
-    p = checked_times("p", p, problem.dtype)
+    p = checked_times("p", as_given("p", p), problem.dtype)
     if tol is None:
         tol = 1e-12 if problem.dtype == jnp.float64 else 1e-6
     elif not jnp.finfo(problem.dtype).eps <= tol < 1:
         raise ValueError(f"tol must lie between the precision of {problem.dtype} and 1, not {tol}.")
-    result = _integrate(problem, A, B, p, tol, adjoint)
+    result = _integrate(problem, A, B, p, float(tol), checked_adjoint(adjoint))
     return reached(result) if throw else result
 
 
@@ -57,9 +61,17 @@ def _integrate(
     # What starts from zero takes the other's size, so that it still has a tolerance.
     units = jnp.maximum(units, tol * units.max())[:, None, None]
 
-    def field(_: Array, y: Array) -> Array:
-        return jnp.stack(problem.field(*(units * y))) / units
+    # `BacksolveAdjoint` differentiates nothing that a function closes over, so these ride along.
+    constants, rest = eqx.partition(
+        (units, problem.depth, problem.activation), eqx.is_inexact_array
+    )
+
+    def field(_: Array, state: tuple) -> tuple:
+        units, depth, activation = eqx.combine(state[1], rest)
+        dA, dB = hamiltonian_field(*(units * state[0]).mT, depth, activation, problem.bias)
+        return jnp.stack([dA, dB]).mT / units, jax.tree.map(jnp.zeros_like, state[1])
 
     # Relative as far down as possible: what has decayed by e^−D may matter again.
-    states = units * integrated(field, jnp.stack([A, B]) / units, p, tol, 1e-3, adjoint, _MAX_STEPS)
+    start = jnp.stack([A, B]) / units, constants
+    states = units * integrated(field, start, p, tol, 1e-3, adjoint, _MAX_STEPS)[0]
     return states[..., 0, :, :], states[..., 1, :, :]

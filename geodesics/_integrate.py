@@ -30,6 +30,20 @@ def _rms(values: Array) -> Array:
     return jnp.sqrt(jnp.mean(lax.stop_gradient(values) ** 2))
 
 
+def _pooled_rms(tree: Any) -> Array:
+    """Of a state, or of what `BacksolveAdjoint` integrates along with it."""
+    return _rms(jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(tree)]))
+
+
+def checked_adjoint(adjoint: Any) -> Any:
+    if isinstance(adjoint, diffrax.ImplicitAdjoint):
+        raise ValueError(
+            "ImplicitAdjoint differentiates a steady state, which the end of this flow is not. Use "
+            "RecursiveCheckpointAdjoint, BacksolveAdjoint, DirectAdjoint or ForwardMode."
+        )
+    return adjoint
+
+
 def typical_size(values: Array) -> Array:
     return _rms(values) + jnp.finfo(values.dtype).tiny ** 0.5
 
@@ -75,15 +89,16 @@ class Interval(eqx.Module):
             return dA
         return dA, self.length * momentum_velocity(A, B, W, self.depth, self.activation)
 
-    def _solve(
-        self, field: Callable, start: Any, s0: Array, s1: Array, size: Array, norm: Callable
-    ) -> Any:
+    def _solve(self, start: Any, s0: Array, s1: Array, size: Array, norm: Callable) -> Any:
         """The state at s1, or NaN if the integration fails."""
         finite = jnp.isfinite(size) & jnp.all(jnp.isfinite(self.coefficients))
         span = s1 - s0
 
-        def rescaled(u: Any, y: Any, _: None) -> Any:
-            return jax.tree.map(span.__mul__, field(s0 + u * span, y))
+        # `BacksolveAdjoint` differentiates arguments, and nothing that a function closes over.
+        def rescaled(u: Any, y: Any, given: tuple["Interval", Array, Array]) -> Any:
+            interval, s0, span = given
+            state = y if isinstance(y, tuple) else (y,)
+            return jax.tree.map(span.__mul__, interval._field(s0 + u * span, *state))
 
         # In reverse mode, a rejected step that overflows would spoil the gradient.
         forward_only = isinstance(self.adjoint, diffrax.ForwardMode)
@@ -96,6 +111,7 @@ class Interval(eqx.Module):
             t1=(finite & (span != 0)).astype(span.dtype),
             dt0=None,
             y0=start,
+            args=(self, s0, span),
             stepsize_controller=controller(
                 rtol=self.accuracy.states,  # pyright: ignore[reportArgumentType]
                 atol=self.accuracy.states * size,
@@ -113,7 +129,7 @@ class Interval(eqx.Module):
         s0, s1 = jnp.asarray(s0, A.dtype), jnp.asarray(s1, A.dtype)
         # The second term serves a state that starts from zero.
         size = typical_size(A) + 1e-3 * _rms(self._field((s0 + s1) / 2, A))
-        return self._solve(self._field, A, s0, s1, size, _rms)
+        return self._solve(A, s0, s1, size, _pooled_rms)
 
     def sample(
         self, A: State, B: State, points: Float[Array, " points"]
@@ -138,7 +154,7 @@ class Interval(eqx.Module):
                 B
             )  # B's equation is linear, so it can take A's size
             size = jnp.where(jnp.isfinite(scale), typical_size(A), jnp.nan)
-            _, B = self._solve(lambda s, y: self._field(s, *y), (A, scale * B), s0, s1, size, norm)
+            _, B = self._solve((A, scale * B), s0, s1, size, norm)
             return B / scale, B / scale
 
         _, states = lax.scan(forward, A, (jnp.pad(points[:-1], (1, 0)), points))

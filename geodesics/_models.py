@@ -1,5 +1,7 @@
 """Leaky ResNets as Equinox models: the continuous one, and the one with finitely many layers."""
 
+import operator
+
 import diffrax
 import equinox as eqx
 import jax
@@ -13,7 +15,7 @@ from geodesics import _checks as checks
 from geodesics._activations import Activation, as_activation
 from geodesics._arrays import as_floats, as_given, float_dtype
 from geodesics._dynamics import on_polygon, pad_rows, through_layers
-from geodesics._integrate import Accuracy, Interval, State
+from geodesics._integrate import Accuracy, Interval, State, checked_adjoint
 from geodesics._weights import WeightPath, layers_near_identity, near_identity
 
 
@@ -54,11 +56,13 @@ class LeakyResNet(eqx.Module):
     weights: WeightPath
     depth: float | Float[Array, ""]
     activation: Activation = eqx.field(converter=as_activation)
-    in_size: int = eqx.field(static=True)
-    out_size: int = eqx.field(static=True)
-    tol: float | None = eqx.field(static=True, default=None)
+    in_size: int = eqx.field(static=True, converter=operator.index)
+    out_size: int = eqx.field(static=True, converter=operator.index)
+    tol: float | None = eqx.field(
+        static=True, default=None, converter=lambda tol: tol and float(tol)
+    )
     adjoint: diffrax.AbstractAdjoint = eqx.field(
-        static=True, default_factory=diffrax.RecursiveCheckpointAdjoint
+        static=True, default_factory=diffrax.RecursiveCheckpointAdjoint, converter=checked_adjoint
     )
 
     @classmethod
@@ -76,12 +80,17 @@ class LeakyResNet(eqx.Module):
         bias: bool = True,
         dtype: DTypeLike = float,
         tol: float | None = None,
+        adjoint: diffrax.AbstractAdjoint | None = None,
     ) -> "LeakyResNet":
         """A model to train, with W near D·I so that it starts away from the collapsed minimum."""
         width = checks.width(width, in_size, out_size)
+        intervals, degree = checks.count("intervals", intervals), checks.count("degree", degree, 0)
+        checks.room_for(intervals * (degree + 1) * width**2, dtype, "Lower width or intervals.")
         mesh = Mesh.uniform(intervals, intervals, dtype)
         W = depth * near_identity(width, bias, 0.1, key, dtype)
-        return cls(WeightPath.constant(W, mesh, degree), depth, activation, in_size, out_size, tol)
+        weights = WeightPath.constant(W, mesh, degree)
+        adjoint = adjoint or diffrax.RecursiveCheckpointAdjoint()
+        return cls(weights, depth, activation, in_size, out_size, tol, adjoint)
 
     def __call__(self, x: Float[ArrayLike, " in_size"]) -> Float[Array, " out_size"]:
         start = _column(x, self.in_size, self.weights.coefficients)
@@ -139,8 +148,8 @@ class FiniteLeakyResNet(eqx.Module):
     lengths: Float[Array, " layers"]
     depth: float | Float[Array, ""]
     activation: Activation = eqx.field(converter=as_activation)
-    in_size: int = eqx.field(static=True)
-    out_size: int = eqx.field(static=True)
+    in_size: int = eqx.field(static=True, converter=operator.index)
+    out_size: int = eqx.field(static=True, converter=operator.index)
 
     @classmethod
     def init(
@@ -159,6 +168,8 @@ class FiniteLeakyResNet(eqx.Module):
         """A model to train, with equal steps and each W near D·I."""
         checks.enough_layers(layers, depth)
         width = checks.width(width, in_size, out_size)
+        layers = checks.count("layers", layers)
+        checks.room_for(layers * width**2, dtype, "Lower width or layers.")
         weights = depth * layers_near_identity(layers, width, bias, key, dtype)
         return cls(weights, jnp.ones(layers, dtype), depth, activation, in_size, out_size)
 

@@ -1,4 +1,5 @@
 import dataclasses
+from functools import partial
 
 import diffrax
 import equinox as eqx
@@ -85,6 +86,60 @@ def test_both_modes_of_differentiation_match_finite_differences(x):
         jax.jacfwd(output)(0.0, dataclasses.replace(model, adjoint=diffrax.ForwardMode()))
         == expected
     )
+
+
+ADJOINTS = [
+    diffrax.BacksolveAdjoint(),
+    pytest.param(diffrax.DirectAdjoint(), marks=pytest.mark.slow),
+]
+
+
+def assert_same_gradients(function, adjoint, *arguments):
+    ours, expected = (
+        jax.grad(eqx.filter_jit(function))(arguments, each)
+        for each in (adjoint, diffrax.RecursiveCheckpointAdjoint())
+    )
+    assert all(np.all(leaf != 0) for leaf in jax.tree.leaves(expected))
+    jax.tree.map(partial(np.testing.assert_allclose, rtol=1e-6, atol=1e-9), ours, expected)
+
+
+class Steep(eqx.Module):
+    slope: jax.Array
+
+    def __call__(self, z):
+        return jnp.tanh(self.slope * z)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("adjoint", ADJOINTS)
+def test_any_adjoint_differentiates_the_model(adjoint):
+    # The last interval is padding.
+    lengths, W = jnp.array([1.0, 2, 0]), jax.random.normal(KEY, (2, 2, 2, 3))
+
+    def total(given, adjoint):
+        W, depth, activation, inputs = given
+        weights = geo.WeightPath(lengths, jnp.concatenate([W, W[:1]]))
+        model = geo.LeakyResNet(weights, depth, activation, 2, 1, adjoint=adjoint)
+        return jnp.sum(model.activations(inputs, [0, 0.6]) ** 2) + jax.vmap(model)(inputs).sum()
+
+    assert_same_gradients(total, adjoint, W, 3.0, Steep(jnp.array(1.5)), tanh_task(2, 4)[0])
+
+
+@pytest.mark.parametrize("adjoint", ADJOINTS)
+def test_any_adjoint_differentiates_the_hamiltonian_flow(adjoint):
+    def total(given, adjoint):
+        A, B, depth, activation = given
+        problem = geo.Problem(A, A, depth, activation=activation)
+        A, B = geo.flow(problem, A, B, [0.7, 0, 0.3], adjoint=adjoint)
+        return jnp.sum(A**2) + jnp.sum(B)
+
+    A, B = np.random.default_rng(0).standard_normal((2, 4, 2))
+    assert_same_gradients(total, adjoint, A, B / 10, 1.5, Steep(jnp.array(1.5)))
+
+
+def test_an_adjoint_for_steady_states_is_refused():
+    with pytest.raises(ValueError, match="steady state"):
+        geo.LeakyResNet.init(2, 1, 3.0, key=KEY, adjoint=diffrax.ImplicitAdjoint())
 
 
 @pytest.mark.parametrize("continuous", [True, False])
