@@ -129,6 +129,10 @@ BENCHMARKS = {
         "GELU ablation and the layer analysis on GPT-2 and DINOv2, which it downloads.",
         [_reading("pretrained.run", n) for n in ("openai-community/gpt2", "facebook/dinov2-small")],
     ),
+    "first-tokens": Benchmark(
+        "Probes of GPT-2's residual stream, with and without its huge first tokens.",
+        [_reading("pretrained.first_tokens")],
+    ),
     "denoising": Benchmark(
         "Explicit and implicit fields learn the score of a mixture.",
         [_reading("denoising.run")],

@@ -18,14 +18,25 @@ _TITLES = {
 }
 _MOST_NAMES = 16
 _MOST_LEGEND = 8
+_VISIBLE = 0.02
 
 
 def _root(values: np.ndarray) -> np.ndarray:
     return np.sqrt(np.abs(values))
 
 
+def _places(table: xr.Dataset) -> np.ndarray:
+    return table.p.values if "p" in table.coords else np.arange(table.layer.size)
+
+
+def _is_unbalanced(analysis: xr.Dataset) -> bool:
+    """Whether the plain error hides much. Files of release 0.1 have no other."""
+    balanced = analysis.get("probe_balanced_error", analysis.probe_error)
+    return bool(np.any(abs(balanced - analysis.probe_error) > _VISIBLE))
+
+
 def _draw(axes: Axes, table: xr.Dataset, name: str, colour: object, label: str | None) -> None:
-    x = table.p if "p" in table.coords else np.arange(table.layer.size)
+    x = _places(table)
     axes.plot(
         x,
         table[name],
@@ -80,13 +91,17 @@ def plot_layers(analysis: xr.Dataset, figure: Figure | None = None) -> Figure:
             )
         _label_layers(axes, analysis)
         axes.set_ylabel(_TITLES[name])
+    if _is_unbalanced(analysis):
+        for table, colour in zip(tables, colours, strict=True):
+            panels[0].plot(_places(table), table.probe_balanced_error, "--", color=colour, lw=1)
+        panels[0].plot([], [], "--", color="0.3", label="balanced error")
     # Small errors differ most, and may be zero.
     panels[0].set_yscale("function", functions=(_root, np.square))
     panels[0].set(yticks=[0, 0.01, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 1], ylim=(0, 1))
     panels[0].fill_between([], [], color=style.GREY, alpha=0.3, linewidth=0, label="95% interval")
     panels[0].plot([], [], ":", color="0.3", label="shuffled labels")
     legend = figure.legend(
-        loc="outside upper center", ncols=_MOST_LEGEND + 2, frameon=False, fontsize="small"
+        loc="outside upper center", ncols=_MOST_LEGEND + 3, frameon=False, fontsize="small"
     )
     for text in legend.get_texts():
         text.set_parse_math(False)

@@ -52,6 +52,7 @@ def analyze_layers(
     reduce: Reduction | Rule = "auto",
     activation: str | Activation | None = None,
     penalty: float = PENALTY,
+    shrink: bool | None = None,
     resamples: int = 200,
     key: PRNGKeyArray | None = None,
     progress: bool | None = None,
@@ -76,6 +77,8 @@ def analyze_layers(
         reduce: a `Reduction`, or its rule.
         activation: for the cost of identity; by default the network's own, or ReLU for arrays.
         penalty: as in `probe_layers`.
+        shrink: as in `probe_layers`. By default arrays are shrunk, but not the layers of a geodesic
+            or a network, whose bottleneck is meant to show.
         resamples: how many for the intervals, and shuffles for the baselines across contexts.
         key: for the split, the shuffles and the resamples. The default is fixed.
         progress: whether to show a bar on standard error; by default, if that is a terminal.
@@ -101,7 +104,8 @@ def analyze_layers(
             for n, a in layered.arrays.items()
         }
         own = layered.activation if activation is None else as_activation(activation)
-        sources[checkpoint] = layered._replace(arrays=arrays, activation=own)
+        shrunk = layered.shrink if shrink is None else shrink
+        sources[checkpoint] = layered._replace(arrays=arrays, activation=own, shrink=shrunk)
     arrays = [array for layered in sources.values() for array in layered.arrays.values()]
     with _about_layer(names[0]):
         joint = splits.groups_of(*arrays, groups=groups, classes=np.asarray(classes.codes))

@@ -145,8 +145,8 @@ _of_features, _of_kernel = compiled(score_of_features), compiled(_score_of_kerne
 _transfer = compiled(transfer_of_features)
 
 
-def scaled(features: Any, design: Design) -> Array:
-    return jnp.asarray(Scaling.of(frozen(features), design.cells)(features))
+def scaled(features: Any, design: Design, shrink: bool) -> Array:
+    return jnp.asarray(Scaling.of(frozen(features), shrink, design.cells)(features))
 
 
 def _centred_kernel(K: Any) -> tuple[Float[Array, "n n"], Scalar]:
@@ -177,6 +177,7 @@ def abstraction(
     groups: Any = None,
     debias: bool = False,
     kernel: bool = False,
+    shrink: bool = True,
 ) -> Scalar:
     """The score α: the cosine between a concept's difference vectors in two contexts.
 
@@ -191,6 +192,7 @@ def abstraction(
         debias: whether to remove the sampling noise that pulls α towards 0. Each cell then needs
             two samples, and the result can leave [−1, 1], or be NaN if noise is all there is.
         kernel: whether `features` is the (N, N) matrix of their inner products.
+        shrink: as in `probe_layers`, but only for what is mostly noise within the cells.
     """
     features, design, units = _checked(features, concept, context, groups)
     if debias and units.design.counts.min() < 2:
@@ -201,7 +203,7 @@ def abstraction(
         K, floor = _centred_kernel(features)
         K = units.means(units.means(K).T)
         return _of_kernel(K, units.design, jnp.ones(len(K), K.dtype), debias, floor)
-    means = units.means(scaled(features, design))
+    means = units.means(scaled(features, design, shrink))
     return _of_features(means, units.design, jnp.ones(len(means), means.dtype), debias)
 
 
@@ -212,6 +214,7 @@ def cross_context_accuracy(
     *,
     groups: Any = None,
     probe: Literal["mean", "logistic"] = "mean",
+    shrink: bool = True,
 ) -> Scalar:
     """How well a probe for the concept that is fitted in one context does in another.
 
@@ -219,12 +222,12 @@ def cross_context_accuracy(
     equally, so chance is 1/2.
 
     Args:
-        groups: as in `abstraction`.
+        groups, shrink: as in `abstraction`.
         probe: "mean" cuts halfway between the two cells' means; "logistic" is `geodesics.probe`.
     """
     features, design, units = _checked(features, concept, context, groups)
     if probe == "mean":
-        features = scaled(features, design)[units.rows]
+        features = scaled(features, design, shrink)[units.rows]
         equal = jnp.ones(len(units.design.cells), features.dtype)
         return _transfer(features, *units.spread(units.design, equal))
     if probe != "logistic":
@@ -238,7 +241,7 @@ def cross_context_accuracy(
         itertools.combinations(range(concepts), 2), range(contexts)
     ):
         rows = np.isin(concept, pair) & (context == fitted_in)
-        logits = logistic_probe(features[rows], concept[rows]).logits(features)
+        logits = logistic_probe(features[rows], concept[rows], shrink=shrink).logits(features)
         right = np.array(pair)[:, None] == concept
         for side, tested_in in itertools.product(range(2), set(range(contexts)) - {fitted_in}):
             accuracies.append(

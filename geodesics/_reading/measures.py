@@ -67,20 +67,22 @@ def rows_of(
     penalty: float,
 ) -> Iterator[dict[str, Any]]:
     arrays, test = list(layered.arrays.values()), draws.held_out
+    units = design and Units.of(design, draws.groups)
     step = max(_ENTRIES_AT_ONCE // max(array.size for array in arrays), 1)
     for first in range(0, len(arrays), step):
         group = arrays[first : first + step]
         train = [array[~test] for array in group]
-        probes = probe_layers(train, codes[~test], penalty=penalty)
-        twins = probe_layers(train, draws.shuffled, penalty=penalty)
+        probes = probe_layers(train, codes[~test], penalty=penalty, shrink=layered.shrink)
+        twins = probe_layers(train, draws.shuffled, penalty=penalty, shrink=layered.shrink)
         for array, found, twin in zip(group, probes, twins, strict=True):
             row = _of_probe(found, twin, array[test], codes[test], draws)
-            scaling = Scaling.of(array)
-            row["huge_units"] = scaling.altered(array).sum()
+            scaling = Scaling.of(array, layered.shrink)
+            row["huge_units"] = scaling.huge(array)
             clipped = jnp.asarray(scaling.clipped(array).astype(array.dtype, copy=False))
             row |= _dimensions(clipped, layered.activation, layered.bias)
-            if design is not None:
-                row |= across_contexts(array, design, draws.resamples, draws.key, draws.groups)
+            if design and units:
+                features = scaled(array, design, layered.shrink)
+                row |= across_contexts(features, units, draws.resamples, draws.key)
             yield row
 
 
@@ -128,11 +130,10 @@ def _dimensions(A: Float[Array, "n d"], activation: Activation, bias: bool) -> d
 
 
 def across_contexts(
-    features: Any, design: Design, resamples: int, key: PRNGKeyArray, groups: splits.Groups
+    features: Float[Array, "n d"], units: Units, resamples: int, key: PRNGKeyArray
 ) -> dict[str, Any]:
-    units, keys = Units.of(design, groups), jax.random.split(key, resamples)
-    features = scaled(features, design)[units.rows]
-    values, resampled, shuffled = map(np.asarray, _resampled(features, units, keys))
+    keys = jax.random.split(key, resamples)
+    values, resampled, shuffled = map(np.asarray, _resampled(features[units.rows], units, keys))
     row = {}
     for index, name in enumerate(("abstraction", "cross_context_accuracy")):
         # Resampling doubles the noise that biases both, so the spread is put around the estimate.

@@ -101,6 +101,7 @@ class Options(TypedDict, total=False):
     max_iterations: int
     optimizer: Any
     classes: Sequence | None
+    shrink: bool
 
 
 def probe(
@@ -142,6 +143,7 @@ def probe_layers(
     max_iterations: int = 5000,
     optimizer: Any = None,
     classes: Sequence | None = None,
+    shrink: bool = True,
 ) -> Any:
     """A `probe` for each layer, with one compiled call for all layers of one width.
 
@@ -152,6 +154,9 @@ def probe_layers(
         tol: for the gradient's largest entry.
         optimizer: an optax optimiser for full batches, instead of L-BFGS.
         classes: the labels' values, which are needed if the labels are traced.
+        shrink: whether units or directions that dwarf all the others are brought down. If not, the
+            probe reads little else, as is right for a bottleneck. Rare huge values are always
+            clipped.
     """
     checks.non_negative("penalty", penalty)
     if not tol > 0 or operator.index(max_iterations) < 0:
@@ -170,7 +175,7 @@ def probe_layers(
     for group in groups.values():
         starts = None if init is None else [init[name] for name in group]
         found = _probes(
-            list(group.values()), labels, starts, (penalty, tol, max_iterations), optimizer
+            list(group.values()), labels, starts, (penalty, tol, max_iterations), optimizer, shrink
         )
         probes |= zip(group, found, strict=True)
     if tests is not None:
@@ -191,10 +196,15 @@ def _tested(found: Probe, features: Any, codes: Any) -> Probe:
 
 
 def _probes(
-    layers: list, labels: Labels, init: list[Probe] | None, settings: tuple, optimizer: Any
+    layers: list,
+    labels: Labels,
+    init: list[Probe] | None,
+    settings: tuple,
+    optimizer: Any,
+    shrink: bool,
 ) -> list[Probe]:
     """Of layers with one shape."""
-    scalings = list(map(Scaling.of, layers))
+    scalings = [Scaling.of(layer, shrink) for layer in layers]
     scaled = [scaling(layer) for scaling, layer in zip(scalings, layers, strict=True)]
     stack = jnp.asarray((jnp if is_traced(scaled) else np).stack(scaled))
     zeros = jnp.zeros((len(layers), len(labels.values), stack.shape[2] + 1), stack.dtype)

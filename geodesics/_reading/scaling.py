@@ -21,9 +21,12 @@ ByUnit = Float[AnyArray, " d"]
 _USUAL = 0.8  # the share of rows that set the usual distance from the mean
 _FAR = 5.0  # times that distance
 _DOMINANT = 2.0  # times the variance of all the rest
+_ROUNDS = 3
 _REACH = 4.0  # deviations of an average unit, within which nothing is clipped
 _HUGE = 100.0  # times the variance of an average smaller unit
 _GAP = 25.0  # between several huge units' variances and the next one
+_PLAIN = 1e3  # a ratio of variances that needs no other evidence
+_DIRECTIONS = 8  # that can be huge
 _ROUNDING = 1e-24  # of the whole variance
 
 
@@ -62,8 +65,8 @@ def _bounds(features: Features, moves: Features) -> tuple[ByUnit, ByUnit] | None
     usual = ~_far_rows(moves, xp.ones(len(moves), bool))
     if xp is np and usual.all():
         return None
-    # The farthest rows drag the mean along, and so can hide others.
-    usual &= ~_far_rows(moves - usual @ moves / usual.sum(), usual)
+    for _ in range(_ROUNDS):  # the farthest rows drag the mean along, and so hide others
+        usual &= ~_far_rows(moves - usual @ moves / usual.sum(), usual)
     ordinary = xp.where(usual[:, None], features, features[xp.argmax(usual)])
     own, mean, size = _centred(ordinary)
     reach = _REACH * size * xp.sqrt(_variances(own).mean())
@@ -76,67 +79,121 @@ def _huge_units(variances: ByUnit) -> Bool[AnyArray, " d"]:
     """The few that dwarf the others. A spectrum that just falls steeply has none."""
     xp = _library(variances)
     rising = xp.sort(variances)
-    totals, smaller = xp.cumsum(rising), xp.arange(1, len(rising))
-    unit, below, rest = rising[1:], rising[:-1], totals[:-1]
+    totals, varying = xp.cumsum(rising), xp.cumsum(rising > 0)
+    unit, below, rest, smaller = rising[1:], rising[:-1], totals[:-1], varying[:-1]
     apart = (unit > _GAP * below) & (totals[-1] - rest > _DOMINANT * rest)
     dwarfs = (apart | (unit > _DOMINANT * rest)) & (unit * smaller > _HUGE * rest)
-    bulk = (rest > 1.5 * below) | (unit > 10 * _HUGE * rest)
-    cuts = dwarfs & bulk & (2 * smaller >= len(rising)) & (rest > _ROUNDING * totals[-1])
+    plain = unit > _PLAIN * rest
+    bulk = (plain | (rest > 1.5 * below)) & (xp.where(plain, 4, 2) * smaller >= varying[-1])
+    cuts = dwarfs & bulk & (rest > _ROUNDING * totals[-1])
     return variances >= xp.min(unit, where=cuts, initial=xp.inf)
 
 
-class Scaling(NamedTuple):
-    """(clip(h, low, high) − mean)/scale, whose ordinary units have a mean square of 1.
+def _huge_directions(
+    moves: Features, eps: float
+) -> tuple[Float[AnyArray, "d k"], Bool[AnyArray, " k"], Float[AnyArray, ""]]:
+    """The first principal axes, which of them are huge, and the variance that those leave.
 
-    For ordinary features the bounds are infinite, and the scale is one number for all units.
+    Ordinary layers often have one that dominates, so this takes far more than a huge unit does.
+    """
+    xp, (samples, width) = _library(moves), moves.shape
+    count = min(_DIRECTIONS, width // 4, samples // 4)
+    sketch = np.random.default_rng(0).normal(size=(width, count + 1))
+    basis = xp.linalg.qr(moves.T @ (moves @ sketch))[0]
+    scores, total = moves @ basis, _variances(moves).sum()
+    if xp is np and _variances(scores).sum() < (1 - 1 / _PLAIN) * total:
+        return basis[:, :-1], np.zeros(count, bool), total
+    _, sizes, turn = xp.linalg.svd(scores, full_matrices=False)
+    variances = sizes**2 / samples
+    rest = xp.cumsum(variances[::-1])[::-1][1:] + _variances(moves - scores @ basis.T).sum()
+    broad = rest > xp.maximum(4 * variances[1:], (100 * eps) ** 2 * total)
+    huge = xp.cumsum((broad & (variances[:-1] > _PLAIN * rest))[::-1])[::-1] > 0
+    return basis @ turn[:-1].T, huge, xp.min(xp.append(xp.where(huge, rest, total), total))
+
+
+def _means(parts: Features, cells: Int[AnyArray, " n"]) -> Features:
+    """Of each row's cell."""
+    sums = jax.ops.segment_sum(parts, cells, len(cells))
+    return sums[cells] / jnp.bincount(cells, length=len(cells))[cells, None]
+
+
+def _shrinking(
+    parts: Features, huge: Bool[AnyArray, " k"], rest: Any, others: Any, cells: Any
+) -> Float[AnyArray, " k"]:
+    """What to divide each part by, given the whole variance and the number of the ordinary ones."""
+    xp, variances = _library(parts), _variances(parts)
+    if cells is not None and (xp is jnp or huge.any()):
+        huge, rest = huge & (_variances(_means(parts, cells)) < variances / 2), rest / others
+    return xp.sqrt(xp.where(huge, xp.maximum(variances / xp.where(huge, rest, 1), 1), 1))
+
+
+class Scaling(NamedTuple):
+    """(clip(h, low, high) − mean)/scale, times I − axes axesᵀ.
+
+    For ordinary features the bounds are infinite and the axes zero, and the scale is the one number
+    that gives the entries a mean square of 1.
     """
 
     mean: ByUnit
     scale: ByUnit
     low: ByUnit
     high: ByUnit
+    axes: Float[AnyArray, "d k"]
 
-    @classmethod
-    def of(cls, features: Features, cells: Int[AnyArray, " n"] | None = None) -> "Scaling":
-        """A huge unit is brought down to the size of all the others together.
+    @staticmethod
+    def of(
+        features: Features, shrink: bool = True, cells: Int[AnyArray, " n"] | None = None
+    ) -> "Scaling":
+        """Rare huge values are clipped to the range of the others.
 
         Args:
-            cells: if given, the geometry of their means is kept. A huge unit is then shrunk only
-                if it is mostly noise within them, but to the size of one other unit.
+            shrink: whether a unit or direction that is still huge is then brought down to the size
+                of all the others together.
+            cells: if given, the geometry of their means is kept. Only what is mostly noise within
+                them is then shrunk, but to the size of one unit.
         """
-        xp = _library(features)
-        moves, mean, size = _centred(features)
-        if (bounds := _bounds(features, moves)) is None:
-            bounds = np.full_like(mean, -np.inf), np.full_like(mean, np.inf)
-        else:
-            moves, mean, size = _centred(xp.clip(features, *bounds))
-        variances = _variances(moves)
-        huge = _huge_units(variances)
-        most = xp.sum(variances, where=~huge)
-        if cells is not None and (xp is jnp or huge.any()):
-            most = xp.max(variances, where=~huge, initial=0)
-            huge &= _variances(_means(moves, cells)) < variances / 2
-        usual = xp.mean(variances, where=~huge)
-        squares = usual * xp.where(huge, xp.maximum(variances / xp.where(huge, most, 1), 1), 1)
-        return cls(mean, size * xp.sqrt(xp.where(usual > 0, squares, 1)), *bounds)
+        return (_traced_scaling if is_traced(features) else _scaling)(features, shrink, cells)
 
     def clipped(self, features: Float[AnyArray, "*n d"]) -> Float[AnyArray, "*n d"]:
-        """In float64, unless there is nothing to clip."""
         if is_traced(features, self):
             return jnp.clip(features, self.low, self.high)
         return features if np.all(self.high == np.inf) else np.clip(features, self.low, self.high)
 
-    def altered(self, features: Features) -> Bool[np.ndarray, " d"]:
-        """The units that are clipped or shrunk."""
+    def huge(self, features: Features) -> int:
+        """How many units are clipped or shrunk, and how many directions."""
         beyond = (features.min(axis=0) < self.low) | (features.max(axis=0) > self.high)
-        return np.asarray(beyond | (self.scale > self.scale.min()))
+        return int(np.sum(beyond | (self.scale > self.scale.min())) + self.axes.any(axis=0).sum())
 
+    @jax.default_matmul_precision("highest")
     def __call__(self, features: Float[AnyArray, "*n d"]) -> Float[AnyArray, "*n d"]:
-        dtype = jax.dtypes.canonicalize_dtype(features.dtype)
-        return ((self.clipped(features) - self.mean) / self.scale).astype(dtype, copy=False)
+        scaled = (self.clipped(features) - self.mean) / self.scale
+        if is_traced(self) or self.axes.any():
+            scaled -= scaled @ self.axes @ self.axes.T
+        return scaled.astype(jax.dtypes.canonicalize_dtype(features.dtype), copy=False)
 
 
-def _means(moves: Features, cells: Int[AnyArray, " n"]) -> Features:
-    """Of each row's cell."""
-    counts = np.bincount(cells)
-    return (jax.ops.segment_sum(moves, cells, len(counts)) / counts[:, None])[cells]
+@jax.default_matmul_precision("highest")
+def _scaling(features: Features, shrink: bool, cells: Int[AnyArray, " n"] | None) -> Scaling:
+    xp, width = _library(features), features.shape[1]
+    moves, mean, size = _centred(features)
+    if (bounds := _bounds(features, moves)) is None:
+        bounds = np.full_like(mean, -np.inf), np.full_like(mean, np.inf)
+    else:
+        moves, mean, size = _centred(xp.clip(features, *bounds))
+
+    variances = _variances(moves)
+    huge = _huge_units(variances) & shrink
+    rest, others = xp.sum(variances, where=~huge), width - huge.sum()
+    by_unit = _shrinking(moves, huge, rest, others, cells)
+    moves /= by_unit
+
+    axes, huge, left = _huge_directions(moves, float(jnp.finfo(features.dtype).eps))
+    huge &= shrink
+    rest, others = xp.where(huge.any(), left, rest), others - huge.sum()
+    axes = axes * xp.sqrt(1 - 1 / _shrinking(moves @ axes, huge, rest, others, cells))
+    return Scaling(
+        mean, size * by_unit * xp.sqrt(xp.where(rest > 0, rest / others, 1)), *bounds, axes
+    )
+
+
+_traced_scaling = jax.jit(_scaling)

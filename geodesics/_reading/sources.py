@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from geodesics._activations import Activation, ReLU
+from geodesics._arrays import require_unmasked
 from geodesics._geodesic import Geodesic
 from geodesics._models import FiniteLeakyResNet, Network, weight_path
 from geodesics._reading.probes import named
@@ -19,6 +20,7 @@ class Layered(NamedTuple):
     p: np.ndarray | None = None
     activation: Activation = ReLU()
     bias: bool = True
+    shrink: bool = True
 
 
 def _is_source(item: Any) -> bool:
@@ -51,6 +53,7 @@ def layers_of(source: Any, inputs: Any, p: Any) -> Layered:
     if p is None:
         nodes = np.asarray(weights.mesh.nodes)[: int(weights.mesh.count) + 1]
         p = nodes if isinstance(model, FiniteLeakyResNet) else np.linspace(0, 1, _DEPTHS)
+    require_unmasked("p", p)
     p = np.ravel(p)
     states = (
         source.A(p)
@@ -58,7 +61,9 @@ def layers_of(source: Any, inputs: Any, p: Any) -> Layered:
         else model.activations(inputs, p)
     )
     width, columns = weights.coefficients.shape[2:]
-    return Layered(dict(enumerate(np.asarray(states))), p, model.activation, columns > width)
+    # Where a few of its directions dwarf the others, a leaky network has a bottleneck.
+    arrays = dict(enumerate(np.asarray(states)))
+    return Layered(arrays, p, model.activation, columns > width, shrink=False)
 
 
 def _arrays(source: Any) -> dict:

@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 import geodesics as geo
 from geodesics import abstraction_dynamics as theory
 from geodesics._cli.app import app
-from geodesics._reading.cells import Design
+from geodesics._reading.cells import Design, Units
 from geodesics._reading.measures import across_contexts
 
 RNG = np.random.default_rng(0)
@@ -94,10 +94,17 @@ def test_the_score_survives_any_scale_and_is_nan_without_a_difference(double):
         assert np.isnan(geo.abstraction(np.c_[0.1 * (s + s * c), 0.7 * c], s, c))
 
 
+def test_a_kernel_keeps_its_score_under_an_offset_that_float32_would_not_survive():
+    s, c = theory.design(3)
+    Z = 1e5 + np.c_[2 * s, c, s * c]
+    with jax.enable_x64(False):
+        assert float(geo.abstraction(Z @ Z.T, s, c, kernel=True)) == pytest.approx(0.6, abs=1e-4)
+
+
 def test_the_intervals_cover_what_repeated_samples_give():
     draws = [noisy_cells(20, np.random.default_rng(seed), 10) for seed in range(200)]
-    design = Design.of(*draws[0][1:])
-    rows = [across_contexts(draw[0], design, 200, jax.random.key(0), np.arange(80)) for draw in draws]
+    units = Units.of(Design.of(*draws[0][1:]), np.arange(80))
+    rows = [across_contexts(draw[0], units, 200, jax.random.key(0)) for draw in draws]
     for name, chance in (("abstraction", 0), ("cross_context_accuracy", 0.5)):
         typical = np.mean([r[name] for r in rows])
         (low, high) = np.transpose([r[f"{name}_interval"] for r in rows])
@@ -187,6 +194,8 @@ def test_pytorchs_tensors_have_their_channels_first(analysis):
         ({"a": Z}, NAMES, S, "layer 'a' .* concept 'cat' and context -1 is empty"),
         ([Z], S, C[:90], "100 values, but context has 90"),
         ([np.ones((100, 9000))], S, None, "Layer 0 has 9,000 features"),
+        ([np.ma.masked_greater(Z, 2)], S, None, "Layer 0 has .* masked"),
+        ([Z], S, np.ma.masked_equal(np.c_[C, C], 1), "context has 100 masked"),
         (Z, S, None, "one layer"),
         ([], S, None, "no layer"),
     ],

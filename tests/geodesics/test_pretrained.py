@@ -80,6 +80,19 @@ def test_ablating_an_image_model_matches_removing_its_gelu(read):
     )
     with pytest.raises(ValueError, match="from 0 to 1"):
         pretrained.record(model, 255 * IMAGES)
+    for cut in (IMAGES[:, :7], IMAGES[:, :, :5]):
+        with pytest.raises(ValueError, match=r"patches of 4 × 4 .* to 8 × 8"):
+            pretrained.record(model, cut)
+    with pytest.raises(ValueError, match="masked"):
+        pretrained.record(model, np.ma.masked_less(IMAGES, 0.1))
+
+
+@pytest.mark.slow
+def test_gpt2s_first_tokens_do_not_hide_what_its_layers_hold():
+    rows = experiment.first_tokens().rows
+    assert max(row["error, one scale"] - row["error, without them"] for row in rows) > 0.05
+    for row in rows:
+        assert row["error"] == pytest.approx(row["error, without them"], abs=0.025)
 
 
 def test_the_library_imports_no_torch():

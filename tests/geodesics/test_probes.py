@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from sklearn.metrics import balanced_accuracy_score
 
 import geodesics as geo
 from geodesics_bench.races.probes import scikit_objective
@@ -80,8 +81,41 @@ def test_a_probe_that_stops_early_says_so_and_can_go_on():
     assert not papers.converged and 0 < papers.objective - whole.objective < 0.01
 
 
+@pytest.mark.parametrize(
+    "optimizer",
+    [optax.lbfgs(), optax.chain(optax.sgd(4.0), optax.scale_by_backtracking_linesearch(20))],
+)
+def test_optimisers_that_search_along_a_line_reach_the_minimum(optimizer):
+    found = geo.probe(SMALL, CLASSES, optimizer=optimizer)
+    assert found.converged
+    assert float(found.objective) == pytest.approx(
+        scikit_objective(SMALL, CLASSES, 1e-10), abs=1e-8
+    )
+
+
+def test_the_balanced_error_shows_that_a_rare_class_is_missed():
+    labels = np.arange(len(PIXELS)) % 49 == 0
+    found = on_digits(PIXELS, labels, penalty=1.0)
+    assert found.test_error < 0.025 and found.balanced_test_error == 0.5
+    assert "(balanced 0.5000)" in str(found)
+    found = on_digits(PIXELS, np.minimum(LABELS, 2))
+    expected = balanced_accuracy_score(
+        np.minimum(LABELS, 2)[TEST], found.predict(PIXELS[TEST]).astype(int)
+    )
+    assert float(found.balanced_test_error) == pytest.approx(1 - expected)
+
+
+def test_a_large_offset_is_taken_off_before_float32_can_lose_the_rest():
+    seconds = 1_700_000_000 + np.arange(60)
+    with jax.enable_x64(False):
+        assert geo.probe(seconds, np.arange(60) < 30).train_error == 0
+        with pytest.raises(ValueError, match="distinct values"):
+            geo.AuxiliaryHeads.init(1, 1, 2, key=jax.random.key(0))(seconds[None, :, None] + 0.0)
+
+
 def test_a_class_that_only_the_held_out_samples_have_counts_as_wrong():
-    assert geo.probe(SMALL, CLASSES, held_out=(SMALL[:3], ["new"] * 3)).test_error == 1
+    found = geo.probe(SMALL, CLASSES, held_out=(-SMALL[:3], ["new"] * 3))
+    assert found.test_error == found.balanced_test_error == 1
 
 
 def test_without_a_penalty_every_layer_of_a_linear_network_is_alike():
@@ -173,6 +207,11 @@ def test_reductions():
         (SMALL, np.eye(3)[CLASSES], {}, "one value for each sample"),
         (SMALL.astype(str), CLASSES, {}, "real numbers"),
         (SMALL, CLASSES, {"held_out": (SMALL[:, :2], CLASSES)}, "widths 2"),
+        (np.ma.masked_greater(SMALL, 2), CLASSES, {}, "features has . masked"),
+        (list(np.ma.masked_greater(SMALL, 2)), CLASSES, {}, "features has . masked"),
+        (SMALL, np.ma.masked_equal(CLASSES, 2), {}, "labels has .* masked"),
+        (SMALL, CLASSES, {"held_out": (np.ma.masked_greater(SMALL, 2), CLASSES)}, "masked"),
+        (2**62 + np.arange(60), CLASSES, {}, "1 of its 60 distinct values"),
         (SMALL, CLASSES, {"classes": [0, 1]}, "no other"),
         (SMALL, CLASSES, {"penalty": -1}, "penalty"),
     ],

@@ -72,6 +72,19 @@ def test_noise_gets_no_rank():
     assert "noise" in estimate.message
 
 
+def test_copies_of_noise_get_no_rank():
+    inputs, targets = np.repeat(np.random.default_rng(3).standard_normal((2, 50, 4)), 6, axis=1)
+    estimate = geo.estimate_rank(inputs, targets)
+    assert (estimate.rank, estimate.confident) == (0, False)
+    assert "60 held out in 10 groups" in str(estimate)
+
+
+def test_a_column_in_a_small_unit_counts():
+    inputs, targets = sheet()
+    estimate = geo.estimate_rank(inputs, targets[:, :2] * [500, 0.3] + [4000, 40])
+    assert estimate.rank == 2 and "each column of the targets was standardised" in str(estimate)
+
+
 def test_an_interrupt_gives_the_evidence_so_far_as_a_range(monkeypatch):
     solve = fit.solve
 
@@ -99,6 +112,7 @@ def test_constant_data_needs_no_network():
         (np.ones((10, 2)), np.ones(10), "at least 20 samples"),
         (np.ones((30, 2)), np.ones(31), "30 rows"),
         (np.ones((30, 2)), np.full(30, np.nan), "NaN"),
+        (np.ma.masked_equal(np.eye(30), 1), np.ones(30), "30 masked"),
         (np.ones((30, 2)), ["a"] * 30, "real numbers"),
     ],
 )

@@ -67,6 +67,11 @@ def test_copies_are_equal_in_every_table():
     assert np.array_equal(groups_of(fine, np.zeros((200, 1))), origin)
 
 
+def test_copies_may_differ_in_their_last_bits():
+    rows = np.tile(noise(50, 100), (4, 1)) * (1 + 1e-6 * noise(200, 100))
+    assert groups_of(rows.astype("float32")).max() == 49 and groups_of(rows).max() == 199
+
+
 def test_the_sign_of_zero_does_not_hide_a_copy():
     rows = np.c_[np.zeros(20), noise(20, 3)]
     assert groups_of(np.r_[rows, rows * [-1, 1, 1, 1]]).max() == 19

@@ -1,12 +1,16 @@
 """Local GELU ablation and the layer analysis on GPT-2 and DINOv2."""
 
 import itertools
+import re
+from pydoc_data.topics import topics
 
 import numpy as np
+from sklearn.linear_model import LogisticRegression
 
 import geodesics as geo
 from geodesics import pretrained
-from geodesics_bench.harness import Findings
+from geodesics._reading.probes import PENALTY
+from geodesics_bench.harness import Findings, Row
 
 TEXT, VISION = "openai-community/gpt2", "facebook/dinov2-small"
 _WORDS = (
@@ -53,3 +57,51 @@ def run(name: str) -> Findings:
     row |= {f"accuracy, {k}": float(accuracy.sel(features=k).mean()) for k in ("output", "ablated")}
     datasets = {f"{short}-ablation": ablation, f"{short}-layers": layers}
     return Findings([row], figures={short: geo.plot_layers(layers)}, datasets=datasets)
+
+
+def _residual_stream(texts: int, length: int) -> tuple[np.ndarray, np.ndarray]:
+    """GPT-2's layers at every token of some of Python's documentation, and the tokens' ids."""
+    import torch
+    import transformers
+
+    words = re.findall(r"[A-Za-z,.]+", " ".join(topics.values()))[: texts * length]
+    ids = transformers.AutoTokenizer.from_pretrained(TEXT)(" ".join(words), verbose=False)
+    ids = torch.tensor(ids["input_ids"][: texts * length]).reshape(texts, length)
+    with torch.no_grad():
+        states = transformers.AutoModel.from_pretrained(TEXT)(ids, output_hidden_states=True)
+    return np.stack(states.hidden_states).reshape(-1, texts * length, 768), ids.ravel().numpy()
+
+
+def _one_scale_error(layer: np.ndarray, labels: np.ndarray, test: np.ndarray) -> float:
+    """Of the same probe if nothing is clipped or shrunk, by scikit-learn."""
+    scaled = layer.astype(float) - layer[~test].mean(axis=0)
+    scaled /= np.sqrt(np.mean(scaled[~test] ** 2))
+    model = LogisticRegression(C=1 / (PENALTY * np.sum(~test)), tol=1e-6, max_iter=5000)
+    return float(1 - model.fit(scaled[~test], labels[~test]).score(scaled[test], labels[test]))
+
+
+def first_tokens(texts: int = 64, length: int = 32) -> Findings:
+    """Which of the nine commonest tokens is this, if any? A fifth of the texts is held out."""
+    stream, ids = _residual_stream(texts, length)
+    labels = np.where(np.isin(ids, np.argsort(np.bincount(ids), stable=True)[-9:]), ids, -1)
+    text, position = np.divmod(np.arange(len(ids)), length)
+    layers, test, later = {k: stream[k] for k in (1, 2, 3, 6, 9, 11)}, text % 5 == 4, position > 0
+    found = geo.analyze_layers(layers, labels, held_out=test)
+    without = geo.analyze_layers(
+        {k: layer[later] for k, layer in layers.items()}, labels[later], held_out=test[later]
+    )
+
+    def row(k: int) -> Row:
+        spectrum = np.linalg.svd(layers[k], compute_uv=False)
+        return {
+            "layer": k,
+            "largest value": float(np.abs(layers[k]).max()),
+            "error, one scale": _one_scale_error(layers[k], labels, test),
+            "error": float(found.probe_error.sel(layer=k)),
+            "error, without them": float(without.probe_error.sel(layer=k)),
+            "stable rank, unclipped": float(spectrum.sum() ** 2 / np.sum(spectrum**2)),
+            "stable rank": float(found.stable_rank.sel(layer=k)),
+            "stable rank, without them": float(without.stable_rank.sel(layer=k)),
+        }
+
+    return Findings(list(map(row, layers)))
