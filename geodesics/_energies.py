@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
+from bvpax import Mesh
 from geodesics import _checks as checks
 from geodesics import _dynamics as dynamics
 from geodesics._activations import Activation, as_activation
@@ -14,6 +15,7 @@ from geodesics._integrate import State
 from geodesics._problem import Problem
 
 GAMMA = 1e-3  # relative to ‖K‖; the paper uses 1e-4 to 1e-2
+_ORDINARY = 0.1  # the least mean of ‖x‖² and of ‖y‖² that GAMMA suits
 
 Scalar = Float[Array, ""]
 
@@ -103,11 +105,34 @@ def _root_counts(problem: Problem) -> Float[Array, " n"]:
     return jnp.sqrt(problem.shares * len(problem.inputs))
 
 
-def stable_cost_of_identity(problem: Problem, A: State) -> Scalar:
-    """That of `energies` alone, at the default γ."""
+def default_gamma(problem: Problem) -> Scalar:
+    """GAMMA, or less for small data.
+
+    A bias, or σ(0), keeps ‖K‖ large however small A is, so that every direction would fade out.
+    """
+    sides = problem.inputs, problem.targets
+    sizes = jnp.stack([problem.shares @ jnp.sum(side**2, axis=1) for side in sides])
+    at_zero = dynamics.features(jnp.zeros((1, 1), problem.dtype), problem.activation, problem.bias)
+    smallest = jnp.min(sizes, where=(sizes > 0) & jnp.any(at_zero != 0), initial=_ORDINARY)
+    return jnp.maximum(GAMMA * (smallest / _ORDINARY), (100 * jnp.finfo(problem.dtype).eps) ** 2)
+
+
+def min_cost_of_identity(
+    problem: Problem,
+    mesh: Mesh,
+    states: Float[Array, "capacity w n"],
+    gamma: ArrayLike,
+    relative: bool = True,
+) -> Scalar:
+    """The least ‖A‖²_γ at the start of any layer, or of any interval of the mesh."""
     counts = _root_counts(problem)
-    features = counts * dynamics.features(A, problem.activation, problem.bias)
-    return Metric(features, GAMMA, True).inner(counts * A, counts * A)
+
+    def cost(index: Array) -> Scalar:
+        A = jnp.nan_to_num(states[index])
+        features = counts * dynamics.features(A, problem.activation, problem.bias)
+        return Metric(features, gamma, relative).inner(counts * A, counts * A)
+
+    return jnp.min(mesh.map(cost), where=mesh.active, initial=jnp.inf)
 
 
 def energies(

@@ -14,7 +14,6 @@ from matplotlib.axes import Axes
 from geodesics import __version__
 from geodesics._collapse import price_of_direction
 from geodesics._diagnostics import diagnose
-from geodesics._energies import GAMMA
 from geodesics._figures import style
 from geodesics._figures.along import plot_energies, plot_spectra
 from geodesics._figures.collapse import plot_collapse
@@ -40,7 +39,7 @@ def _bottleneck(geodesic: Geodesic, along: xr.Dataset) -> dict[str, str]:
     start, end = float(along.bottleneck_start), float(along.bottleneck_end)
     return {
         "slow layers": "none" if np.isnan(start) else f"from p = {start:.2f} to {end:.2f}",
-        "least cost of identity": f"{float(along.stable_cost_of_identity.min()):.2f}",
+        "least cost of identity": f"{float(along.min_cost_of_identity):.2f}",
         "singular values of W above D/2": f"{int(along.spectral_rank)}",
         "gap to the next": f"{float(along.spectral_gap):.3g} times",
         "length": f"{float(along.total_length):.3g}",
@@ -48,7 +47,7 @@ def _bottleneck(geodesic: Geodesic, along: xr.Dataset) -> dict[str, str]:
     }
 
 
-def _of_geodesic(geodesic: Geodesic, gamma: float, progress: bool | None) -> dict[str, Any]:
+def _of_geodesic(geodesic: Geodesic, gamma: float | None, progress: bool | None) -> dict[str, Any]:
     along = diagnose(geodesic, gamma=gamma, progress=progress)
     drawings = {
         "weights": partial(plot_spectra, along),
@@ -63,14 +62,14 @@ def _of_geodesic(geodesic: Geodesic, gamma: float, progress: bool | None) -> dic
         "bottleneck": _bottleneck(geodesic, along),
         "images": {name: _image(draw) for name, draw in drawings.items()},
         "encoding": geodesic.encoding,
-        "gamma": gamma,
+        "gamma": along.relative_gamma,
     }
 
 
-def _of_sweep(sweep: xr.Dataset, gamma: float, progress: bool | None) -> dict[str, Any]:
-    if gamma != GAMMA:
-        raise ValueError(f"A sweep's costs of identity are already measured, at γ = {GAMMA:g}.")
+def _of_sweep(sweep: xr.Dataset, gamma: float | None, progress: bool | None) -> dict[str, Any]:
     table, maps, ranks = along_axes(sweep, *AXES), {}, {}
+    if gamma is not None and not np.isclose(gamma, used := sweep.relative_gamma, atol=0):
+        raise ValueError(f"A sweep's costs of identity are already measured, at γ = {used:g} ‖K‖.")
     for width in table.width.values:
         part = table.sel(width=width)
         if part.depth.size * part.weight_decay.size > 1:
@@ -88,6 +87,7 @@ def _of_sweep(sweep: xr.Dataset, gamma: float, progress: bool | None) -> dict[st
         "ranks": images(ranks),
         "points": sweep_summary.point_rows(sweep),
         "encoding": encoding_in(sweep),
+        "gamma": sweep.relative_gamma,
     }
 
 
@@ -96,12 +96,12 @@ def write_report(
     path: str | PathLike[str],
     *,
     title: str | None = None,
-    gamma: float = GAMMA,
+    gamma: float | None = None,
     progress: bool | None = None,
 ) -> None:
     """Write an HTML page about a geodesic or a sweep. It loads nothing and runs nothing.
 
-    `gamma` is as in `cost_of_identity`.
+    `gamma` is as in `diagnose`.
     """
     check_writable(path)
     if isinstance(source, Geodesic):

@@ -85,7 +85,7 @@ def run(series: Series) -> Findings:
             "D": depth,
             "−2H/D": float(-2 * geodesic.hamiltonian / depth),
             "unchecked": float(-2 * geodesic.unchecked_hamiltonian / depth),
-            "min COI": float(along.stable_cost_of_identity.min()),
+            "min COI": float(along.min_cost_of_identity),
             "spectral rank": int(along.spectral_rank),
             "gap": float(along.spectral_gap),
             "length": float(along.total_length),

@@ -27,7 +27,8 @@ def _evidence(source: Evidence) -> xr.DataArray:
         measures = measures[:, found]
     else:
         if isinstance(source, RankEstimate):  # H_γ comes from A and W, and has no range
-            names = "depth", *["hamiltonian_rank"] * 3, "min_cost_of_identity", "spectral_rank"
+            counts = "narrowest_cost_of_identity", "spectral_rank"
+            names = "depth", *["hamiltonian_rank"] * 3, *counts
             rows = np.transpose([source.evidence[name] for name in names])
         else:
             rows = np.reshape([_row(style.diagnosed(each)) for each in source], (-1, 6))
@@ -39,7 +40,7 @@ def _evidence(source: Evidence) -> xr.DataArray:
 
 def _row(along: xr.Dataset) -> list[float]:
     rank = -2 * along.mean_hamiltonian / along.depth
-    counts = along.stable_cost_of_identity.min(), along.spectral_rank
+    counts = along.min_cost_of_identity, along.spectral_rank
     return list(map(float, (along.depth, rank, *along.rank_range, *counts)))
 
 
@@ -61,10 +62,12 @@ def plot_rank(source: Evidence, ax: Axes | None = None, *, rank: int | None = No
     least, most = (
         ends.to_dataset("measure") for ends in (measures.min("seed"), measures.max("seed"))
     )
-    label = "$-2H_\\gamma/D$" if isinstance(source, RankEstimate) else "$-2H/D$"
+    label, cost = "$-2H/D$", "least cost of identity"
+    if isinstance(source, RankEstimate):
+        label, cost = "$-2H_\\gamma/D$", "narrowest cost of identity"
 
     ax = style.prepared(ax)
-    ax.plot(depths, identity, "s-", color=style.BLUE, markersize=4, label="least cost of identity")
+    ax.plot(depths, identity, "s-", color=style.BLUE, markersize=4, label=cost)
     ax.plot(depths, hamiltonian, "o-", color=style.GREEN, markersize=4, label=label)
     ax.plot(depths, spectral, "x", color=style.RED, label="singular values above $D/2$")
     if measures.seed.size > 1:

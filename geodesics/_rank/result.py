@@ -4,28 +4,28 @@ import dataclasses
 
 import xarray as xr
 
+from geodesics._diagnostics import DESCRIPTIONS as ALONG
 from geodesics._geodesic import Geodesic
 from geodesics._summary import format_rows
 
 DESCRIPTIONS = {
     "directions": "directions worth more than the threshold",
     "hamiltonian_rank": "−2H_γ/D at the narrowest layer",
-    "min_cost_of_identity": "least ‖A‖²_γ in the middle of the path",
-    "spectral_rank": "singular values of W above D/2 at the narrowest layer",
-    "spectral_gap": "the last of those, over the next",
+    "narrowest_cost_of_identity": "‖A‖²_γ at the narrowest layer, with γ = 1e-5 ‖K‖",
+    **{n: ALONG[n] for n in ("min_cost_of_identity", "spectral_rank", "spectral_gap")},
     "test_error": "held-out squared error",
     "train_error": "squared error",
     "threshold": "λD/2",
     "narrower_loss": "held-out error that one direction fewer adds",
     "narrower_loss_error": "its standard error",
-    "weight_spectrum": "singular values of W / D at the narrowest layer",
+    "weight_spectrum": "singular values of W / D at p = 1/2",
     "worth": "error that holding each direction at its mean would add",
 }
 _COLUMNS = {
     "depth": ("D", "g"),
     "directions": ("directions", "d"),
     "hamiltonian_rank": ("−2H_γ/D", ".2f"),
-    "min_cost_of_identity": ("min COI", ".2f"),
+    "narrowest_cost_of_identity": ("narrowest COI", ".2f"),
     "spectral_rank": ("gap after", "d"),
     "spectral_gap": ("gap ×", ".1f"),
     "test_error": ("test error", ".2%"),

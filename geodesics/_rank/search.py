@@ -51,7 +51,7 @@ def shallow_fits(fitter: Fitter) -> tuple[Fit, bool]:
 
 
 def _votes(fit: Fit) -> list[int]:
-    names = "directions", "hamiltonian_rank", "min_cost_of_identity", "spectral_rank"
+    names = "directions", "hamiltonian_rank", "narrowest_cost_of_identity", "spectral_rank"
     return [round(fit.evidence[name]) for name in names]
 
 

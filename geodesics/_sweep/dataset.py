@@ -4,16 +4,22 @@ import json
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
+from bvpax.kernels import kernel
 from geodesics import _netcdf as netcdf
+from geodesics._between import retraced
 from geodesics._collapse import gain_of_direction
+from geodesics._diagnostics import DESCRIPTIONS
+from geodesics._energies import GAMMA, default_gamma, min_cost_of_identity
 from geodesics._files import check_format
 from geodesics._layers import Layers
 from geodesics._storage import SWEEP_FORMAT, VARIABLES, upgraded
 from geodesics._sweep.grid import AXES, Job, Point
-from geodesics._sweep.measures import vouched
+from geodesics._sweep.measures import certificate_in, vouched
 from geodesics._sweep.paths import CERTIFIED, WEIGHTS, stacked
 from geodesics._weights import WeightPath
 
@@ -27,8 +33,8 @@ _COLUMNS: netcdf.Variables = {name: VARIABLES[name] for name in CERTIFIED} | {
     "train_error": ((), "the cost C for mse; the share of wrong classes for cross_entropy"),
     "test_error": ((), "the same on the held-out samples"),
     "rank_range": (("bound",), "what the certificate can say of -2H/D; NaN if nothing"),
-    "min_cost_of_identity": ((), "least stable cost of identity at the mesh's nodes"),
-    "spectral_rank": ((), "singular values of W above D/2 at p = 1/2"),
+    "min_cost_of_identity": ((), DESCRIPTIONS["min_cost_of_identity"]),
+    "spectral_rank": ((), DESCRIPTIONS["spectral_rank"]),
     "collapsed": ((), "whether the network ignores its inputs"),
     "certified": ((), "whether the whole certificate meets tol"),
     "outcome": ((), "certified, approximate, failed or missing"),
@@ -40,6 +46,7 @@ _BLANK: dict[str, Any] = {
     name: np.full((2,) * len(more), np.nan) for name, (more, _) in _COLUMNS.items()
 }
 _BLANK |= {"collapsed": False, "certified": False, "outcome": "missing", "reason": "interrupted"}
+_min_cost_of_identity = kernel(min_cost_of_identity)
 
 
 def _row(schedule: "Schedule", point: Point) -> dict[str, Any]:
@@ -56,9 +63,22 @@ def _path(schedule: "Schedule", point: Point) -> WeightPath | None:
     return schedule.folder.weights(winner) if best and best.has_path else None
 
 
+def _at_gamma(schedule: "Schedule", point: Point, gamma: float) -> dict[str, Any]:
+    """A point's row. Format version 1 measured small data at GAMMA too, so that is done again."""
+    row = _row(schedule, point)
+    if "relative_gamma" in row or np.isclose(gamma, GAMMA) or not (path := _path(schedule, point)):
+        return row
+    problem, weights = schedule.study.problem_at(point), jax.tree.map(jnp.asarray, path)
+    certificate = certificate_in(row, row["finite"], problem.dtype)
+    states = retraced(problem, weights, certificate).states
+    least = _min_cost_of_identity(problem, weights.mesh, states, gamma)
+    return row | {"min_cost_of_identity": float(least)}
+
+
 def dataset_of(schedule: "Schedule", keep_paths: bool) -> xr.Dataset:
     grid, study = schedule.grid, schedule.study
-    rows = [_row(schedule, point) for point in grid.points]
+    gamma = float(default_gamma(study.problem))
+    rows = [_at_gamma(schedule, point, gamma) for point in grid.points]
     values = {name: np.array([row[name] for row in rows]) for name in _COLUMNS}
     variables = _COLUMNS | (WEIGHTS if keep_paths else {})
     if keep_paths:
@@ -72,6 +92,7 @@ def dataset_of(schedule: "Schedule", keep_paths: bool) -> xr.Dataset:
         "samples": problem.samples,
         "dtype": problem.dtype.name,
         "bias": int(problem.bias),
+        "relative_gamma": gamma,
         "gain_of_direction": float(gain_of_direction(problem)),
         "method": json.dumps(study.search_at(grid.points[0]).settings(problem)),
     }
@@ -114,6 +135,7 @@ def sweep_in(dataset: xr.Dataset, path: str | PathLike[str]) -> xr.Dataset:
         depth = dataset.depth.broadcast_like(dataset.objective).values
         for name, values in vouched(dataset, depth, "layers" in dataset.attrs).items():
             dataset[name] = dataset[name].dims, values, {"long_name": _COLUMNS[name][1]}
+        dataset.attrs["relative_gamma"] = GAMMA
     return dataset.assign_attrs(format_version=FORMAT_VERSION)
 
 

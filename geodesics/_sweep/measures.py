@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from geodesics._certificate import Certificate
 from geodesics._chunks import averaged
-from geodesics._collapse import live_directions
+from geodesics._diagnostics import bottleneck
 from geodesics._dynamics import through_layers
-from geodesics._energies import stable_cost_of_identity
+from geodesics._energies import default_gamma
 from geodesics._geodesic import Geodesic
 from geodesics._integrate import State, through_intervals
 from geodesics._outcome import Reason
@@ -57,11 +58,15 @@ class Record(NamedTuple):
         return self.objective < other.objective and self.certified >= other.certified
 
 
+def certificate_in(values: Mapping[Any, Any], finite: bool, dtype: DTypeLike) -> Certificate:
+    names = [field.name for field in dataclasses.fields(Certificate) if field.name != "finite"]
+    return Certificate(**{name: np.asarray(values[name], dtype) for name in names}, finite=finite)  # pyright: ignore
+
+
 def vouched(values: Mapping[Any, Any], depth: Any, finite: bool) -> dict[str, np.ndarray]:
     """H and the range of −2H/D as today's certificate gives them, from a sweep's stored values."""
-    names = [field.name for field in dataclasses.fields(Certificate) if field.name != "finite"]
-    certificate = Certificate(**{name: np.asarray(values[name]) for name in names}, finite=finite)  # pyright: ignore
     H = np.asarray(values["unchecked_hamiltonian"])
+    certificate = certificate_in(values, finite, H.dtype)
     with jax.enable_x64():  # a sweep opens in any precision, and keeps its own
         found = {
             "hamiltonian": certificate.vouched(H),
@@ -113,18 +118,16 @@ def _test_error(geodesic: Geodesic, held_out: Rows) -> Float[Array, ""]:
 
 def measured(geodesic: Geodesic, held_out: Rows | None) -> Measures:
     problem, weights, trajectory = geodesic.problem, geodesic.weights, geodesic.trajectory
-    mesh, states = weights.mesh, trajectory.states
-    costs = mesh.map(lambda i: stable_cost_of_identity(problem, jnp.nan_to_num(states[i])))
+    gamma = default_gamma(problem)
     values = {
         "objective": geodesic.objective,
         "train_error": _error(problem, trajectory.final),
         "hamiltonian": geodesic.hamiltonian,
         "unchecked_hamiltonian": geodesic.unchecked_hamiltonian,
         "rank_range": geodesic.rank_range,
-        "min_cost_of_identity": jnp.min(costs, where=mesh.active, initial=jnp.inf),
-        "spectral_rank": live_directions(problem, weights),
         "collapsed": geodesic.collapsed,
-    }
+        "relative_gamma": gamma,
+    } | bottleneck(geodesic, gamma)
     if held_out:
         values["test_error"] = _test_error(geodesic, held_out)
     return Measures(values, geodesic.outcome.code, geodesic.certificate, weights)

@@ -117,6 +117,17 @@ def test_a_deep_path_is_fast_at_its_ends_and_carries_one_direction_between(softp
     assert all("long_name" in variable.attrs for variable in along.values())
 
 
+@pytest.mark.parametrize(("of_inputs", "of_targets"), [(1, 1), (1e-3, 1e-3), (1, 1e-3), (1e-3, 1)])
+def test_the_bias_does_not_hide_the_dimensions_of_small_data(of_inputs, of_targets):
+    """Two non-negative directions, which grow or shrink from the inputs' size to the targets'."""
+    inputs, depth = np.array([[1.0, 0], [0, 1], [0, 0], [1, 1]]), 8.0
+    problem = geo.Problem(of_inputs * inputs, of_targets * inputs, depth)
+    W = (depth + np.log(of_targets / of_inputs)) * np.eye(2, 3)
+    along = geo.diagnose(geo.certify(problem, W), p=0.5)
+    assert float(along.min_cost_of_identity) == pytest.approx(2, abs=0.15)
+    assert along.stable_cost_of_identity.item() == pytest.approx(2, abs=0.15)
+
+
 def test_the_linear_closed_form():
     gains, D = np.array([2.0, 1.0, 0.5, 0.25]), 8.0
     inputs, _ = linear_task(tuple(gains), 8)

@@ -8,6 +8,9 @@ import pytest
 import xarray as xr
 
 import geodesics as geo
+from geodesics._directions import directions
+from geodesics._files import read_arrays, write_arrays
+from geodesics._rank.fit import Fit
 from geodesics._sweep import workers
 from geodesics_bench.problems import SOFTPLUS_REFERENCES, tanh_task, teacher
 
@@ -62,6 +65,47 @@ def test_a_kept_path_is_the_geodesic_that_was_measured(swept, scipy_check, tmp_p
         geo.geodesic_at(stored, depth=8)
     with pytest.raises(ValueError, match="no depth 3"):
         geo.geodesic_at(stored, depth=3, weight_decay=0.01)
+
+
+def test_a_sweep_its_report_and_the_diagnostics_give_one_number_for_each_measure(swept, tmp_path):
+    for depth in (1, 8):  # the shallow path has no bottleneck, so it matters where one looks
+        where = {"depth": depth, "weight_decay": 0.01}
+        g, point = geo.geodesic_at(swept, **where), swept.sel(where)
+        along = geo.diagnose(g, p=0.1)
+        assert point.min_cost_of_identity == pytest.approx(float(along.min_cost_of_identity))
+        assert point.spectral_rank == along.spectral_rank == np.sum(spectrum_of(g) > 0.5)
+    for source in (g, swept):
+        geo.write_report(source, tmp_path / "page.html")
+        page = (tmp_path / "page.html").read_text(encoding="utf-8")
+        assert f"<td>{float(point.min_cost_of_identity):.2f}</td>" in page
+
+
+def test_a_rank_estimate_gives_the_sweeps_numbers_for_the_same_path():
+    point = geo.sweep(small(), method=LAYERS, keep_paths=True)
+    g = geo.geodesic_at(point)
+    evidence = Fit(g, directions(g), errors=np.zeros(2)).evidence
+    assert evidence["min_cost_of_identity"] == pytest.approx(float(point.min_cost_of_identity))
+    assert evidence["spectral_rank"] == point.spectral_rank == np.sum(spectrum_of(g) > 0.5)
+    np.testing.assert_allclose(evidence["weight_spectrum"], spectrum_of(g))
+    middle = [geo.cost_of_identity(g.A(p), 1e-5, activation="tanh") for p in (2 / 6, 3 / 6, 4 / 6)]
+    assert evidence["narrowest_cost_of_identity"] == pytest.approx(float(min(middle)))
+
+
+def spectrum_of(g):
+    return np.linalg.svdvals(g.W(0.5)[:, :-1]) / float(g.problem.depth)
+
+
+def test_small_data_in_a_folder_of_version_1_is_measured_as_new_points_are(tmp_path):
+    inputs, targets = tanh_task(2, 4)
+    problem = geo.Problem(inputs, targets / 100, 2.0, 1e-6, activation="tanh")
+    new = geo.sweep(problem, method=LAYERS, folder=tmp_path)
+    (file,) = tmp_path.glob("D*.npz")
+    values, arrays = read_arrays(file, "a point")
+    del values["relative_gamma"]
+    write_arrays(file, values | {"min_cost_of_identity": 0.01}, arrays, tmp_path / ".partial")
+    resumed = geo.sweep(problem, method=LAYERS, folder=tmp_path)
+    assert resumed.seconds == new.seconds and resumed.relative_gamma < 1e-6
+    assert resumed.min_cost_of_identity == pytest.approx(float(new.min_cost_of_identity))
 
 
 def test_a_neighbour_leads_to_a_minimum_that_one_start_misses(softplus_problem):
