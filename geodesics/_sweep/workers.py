@@ -10,6 +10,7 @@ import equinox as eqx
 import jax
 import numpy as np
 
+from geodesics._extras import required
 from geodesics._sweep.batch import Batch, Study, room, solved
 from geodesics._sweep.grid import Point
 from geodesics._sweep.measures import Record
@@ -59,6 +60,21 @@ def _on_worker(function: Callable, double: bool, *arguments: Any) -> Any:
 
 def _unwatched(study: Study, batch: Batch) -> list[Record] | Exception:
     return next(ThisProcess(study, lambda: None).solved([(None, batch)]))[1]
+
+
+def client_of(scheduler: str) -> Any:
+    """A Dask client, with the TLS credentials that Dask's own configuration names."""
+    distributed = required("distributed", "dask")
+    security = distributed.Security()
+    if scheduler.startswith("tls://") and not (security.tls_ca_file and security.tls_client_cert):
+        raise ValueError(
+            f"{scheduler} needs the cluster's certificate. Name its files in the variables "
+            "DASK_DISTRIBUTED__COMM__TLS__CA_FILE, DASK_DISTRIBUTED__COMM__TLS__CLIENT__CERT and "
+            "DASK_DISTRIBUTED__COMM__TLS__CLIENT__KEY."
+        )
+    if security.require_encryption and not scheduler.startswith("tls://"):
+        raise ValueError(f"Dask is set to require encryption, so {scheduler} must be tls://.")
+    return distributed.Client(scheduler, security=security)
 
 
 class Cluster:

@@ -17,12 +17,11 @@ import numpy as np
 import optax
 import pytest
 import xarray as xr
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, Security
 from typer.testing import CliRunner
 
 import geodesics as geo
 from geodesics._cli.app import app
-from geodesics._sweep import workers
 from geodesics._sweep.folder import Folder
 
 pytestmark = pytest.mark.thorough
@@ -145,18 +144,72 @@ def test_what_would_send_samples_is_refused():
 
 def local_cluster(size):
     local = {"host": "127.0.0.1", "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
-    return LocalCluster(n_workers=size, threads_per_worker=1, dashboard_address=None, **local)
+    return LocalCluster(
+        n_workers=size, threads_per_worker=1, dashboard_address=None, security=True, **local
+    )
 
 
-@pytest.mark.slow
-def test_the_command_sends_its_points_to_a_scheduler(tmp_path, monkeypatch):
+def recipe(language, containing):
+    manual = (Path(__file__).parents[2] / "docs/scaling.md").read_text(encoding="utf-8")
+    blocks = re.findall(f"```{language}\n(.*?)```", manual, re.DOTALL)
+    return next(block for block in blocks if containing in block)
+
+
+def assert_only_the_key_admits(address, own):
+    """The stranger trusts the scheduler, so it is the scheduler that refuses."""
+    other = Security.temporary()
+    stranger = Security(
+        tls_ca_file=own.tls_ca_file,
+        tls_client_cert=other.tls_client_cert,
+        tls_client_key=other.tls_client_key,
+    )
+    with Client(address, security=own) as client:
+        assert client.submit(sum, [1, 2]).result() == 3
+    for where, security in (address, stranger), (address.replace("tls:", "tcp:"), Security()):
+        with pytest.raises(OSError):
+            Client(where, security=security, timeout=2)
+
+
+def test_the_manuals_job_script_sweeps_and_admits_no_stranger(tmp_path):
+    table = np.c_[shared.problem().inputs, shared.problem().targets]
+    np.savetxt(tmp_path / "data.csv", table, delimiter=",", header="x,y,a,b", comments="")
+    address = free_address()
+    script = recipe("sh", "dask scheduler").replace("$HOSTNAME:8786", address).replace("srun ", "")
+    small = "--depth 1,2 --layers 6 --width 2 --activation tanh"
+    script = re.sub(r"--depth \S+ --seed \S+", small, script) + "echo swept; read -r || true"
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    options = {"cwd": tmp_path, "env": os.environ | {"HOME": str(tmp_path), "PATH": path}}
+    with subprocess.Popen(
+        ["bash", "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE, **options
+    ) as job:
+        assert b"swept\n" in job.stdout
+        (keys,) = tmp_path.glob("dask-keys.*")
+        assert keys.stat().st_mode & 0o077 == 0
+        cert, key = str(keys / "cert.pem"), str(keys / "key.pem")
+        own = Security(tls_ca_file=cert, tls_client_cert=cert, tls_client_key=key)
+        assert_only_the_key_admits(f"tls://{address}", own)
+        with Client(f"tls://{address}", security=own) as client:
+            assert all(client.run(lambda dask_worker: dask_worker.state.executed_count).values())
+            assert len(client.nthreads()) == 1
+    assert geo.load_sweep(tmp_path / "sweep.nc").certified.sum() == 2
+    assert job.returncode == 0 and not keys.exists()
+
+
+def test_the_manuals_local_cluster_sweeps_and_admits_no_stranger():
+    def sweep(problem, client, **grid):
+        assert_only_the_key_admits(client.scheduler.address, client.security)
+        return geo.sweep(problem, client=client, method=shared.LAYERS, **grid)
+
+    names = dict(__name__="__main__", geo=SimpleNamespace(sweep=sweep), problem=shared.problem())
+    exec(recipe("python", "LocalCluster"), names)
+    assert names["found"].certified.values.tolist() == [True] * 2
+
+
+def test_the_command_names_the_credentials_that_it_lacks(tmp_path):
     np.savez(tmp_path / "data.npz", x=shared.problem().inputs, y=shared.problem().targets)
-    command = ["sweep", str(tmp_path / "data.npz"), "--depth", "1,2", "--layers", "6", "--json"]
-    command += ["--width", "2", "--activation", "tanh", "--out", str(tmp_path / "sweep.nc")]
-    monkeypatch.delattr(workers, "solved")  # so that this process cannot do them
-    with local_cluster(1) as cluster:
-        result = CliRunner().invoke(app, [*command, "--scheduler", cluster.scheduler_address])
-    assert [point["certified"] for point in json.loads(result.stdout)["points"]] == [True] * 2
+    command = ["sweep", str(tmp_path / "data.npz"), "--out", str(tmp_path / "sweep.nc")]
+    result = CliRunner().invoke(app, [*command, "--scheduler", f"tls://{free_address()}"])
+    assert result.exit_code == 1 and "DASK_DISTRIBUTED__COMM__TLS__CLIENT__KEY" in result.stderr
 
 
 def test_a_sweep_on_dask_survives_a_killed_worker(monkeypatch):
