@@ -13,6 +13,7 @@ from bvpax._adapt import adapt
 from bvpax._collocation import Collocation
 from bvpax._equations import Equations
 from bvpax._errors import generic_direction
+from bvpax._jumps import a_jump_moves
 from bvpax._method import Accuracy, Method
 from bvpax._piecewise import Values
 from bvpax._result import RESULTS
@@ -49,6 +50,7 @@ def _search_jvp(primals: tuple, tangents: tuple) -> tuple[Found, Found]:
         found = _run(replace(task, direction=direction), refusal, continued)
     else:
         found = _with_collocation(task, direction, _run(task, refusal, continued))
+    task = replace(task, direction=direction)
     return eqx.filter_jvp(lambda system: _attached(system, task, found), (system,), (tangent,))
 
 
@@ -69,16 +71,27 @@ def _attached(system: System, task: Task, found: Found) -> Found:
     equations = Equations(task.system, _collocation_like(task.method), mesh, accuracy)
     jacobian = equations.linearise(values)[1]
 
+    def residual(system: System, values: Values = values) -> Values:
+        return replace(equations, system=system).residual(values, chunk=mesh.capacity)
+
+    assert task.direction is not None
+    derivative = -jacobian.solve(eqx.filter_jvp(residual, (task.system,), (task.direction,))[1])
+    missed = a_jump_moves(*frozen((task.system, found.curve, task.direction, derivative, task.tol)))
+    exists = found.differentiable & ~missed
+
     def solve(_: Callable, residual: Values) -> Values:
-        return jnp.where(found.differentiable, jacobian.solve(residual), jnp.nan)
+        return jnp.where(exists, jacobian.solve(residual), jnp.nan)
 
     def solve_transposed(_: Callable, change: Values) -> Values:
         # A failed member of a batch that the loss leaves out does not spoil shared arguments.
         unknown = jnp.where(jnp.all(change == 0), jnp.zeros_like(change), jnp.nan)
-        return jnp.where(found.differentiable, jacobian.solve_transposed(change), unknown)
+        return jnp.where(exists, jacobian.solve_transposed(change), unknown)
 
+    # So that NaN also reaches an argument that enters f only through a comparison.
+    nothing = sum(jnp.sum(0 * x) for x in jax.tree.leaves(system) if eqx.is_inexact_array(x))
+    nothing = jnp.real(nothing).astype(values.dtype)
     values = lax.custom_root(
-        lambda values: replace(equations, system=system).residual(values, chunk=mesh.capacity),
+        lambda values: residual(system, values) + nothing,
         values,
         lambda _, values: values,
         lambda matvec, residual: lax.custom_linear_solve(matvec, residual, solve, solve_transposed),

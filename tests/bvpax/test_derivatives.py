@@ -94,6 +94,34 @@ def test_a_failed_member_has_nan_and_spoils_a_shared_gradient_only_if_it_is_used
     assert gradients(jnp.array([1.0, 0.0]))[0] == pytest.approx(float(own[0]))
 
 
+def test_a_jump_that_moves_gives_no_derivative_but_a_fixed_one_and_a_kink_do():
+    """y″ = g(t, y) from y(0) = −1 with y′(0) = 2, so that y′(1) = 2 + ∫g."""
+
+    @jax.jit
+    @jax.grad
+    def slope(x, kind, c):
+        def f(t, y, x):
+            forces = [
+                jnp.where(t < c * x, 0, 3.0),  # it moves with x
+                jnp.where(y[0] < 0, c * x, 0),  # it moves with the solution
+                jnp.where(t < c, 0, 3 * x),
+                jnp.maximum(t - c * x, 0),
+                jnp.tanh((t - c * x) / 1e-2),
+            ]
+            return [y[1], jnp.stack(forces)[kind]]
+
+        def bc(ya, yb, x):
+            return ya[0] + 1, ya[1] - 2
+
+        sol = bvpax.solve(f, bc, jnp.linspace(0, 1, 11), jnp.zeros((11, 2)), x, throw=False)
+        return sol.evaluate(1.0)[1]
+
+    for c in (0.5, 0.25, *np.random.default_rng(0).uniform(0.2, 0.8, 10)):  # on nodes, and between
+        found = [float(slope(1.0, kind, float(c))) for kind in range(5)]
+        expected = [np.nan, np.nan, 3 * (1 - c), -c * (1 - c), -2 * c]
+        np.testing.assert_allclose(found, expected, atol=1e-5, err_msg=f"c = {c}")
+
+
 def test_a_traced_failure_raises_with_its_advice():
     with pytest.raises(eqx.EquinoxRuntimeError, match="not finite"):
         eqx.filter_jit(computed)(jnp.array([np.nan, 0, 1, 1, 2, 0.7]))
