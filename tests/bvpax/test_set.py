@@ -12,6 +12,7 @@ from geodesics_bench.bvp_runs import functions, true_error, with_bvpax, with_sci
 pytestmark = pytest.mark.thorough
 
 SECOND_ORDER = [number for number, problem in PROBLEMS.items() if problem.size == 2]
+WITHIN_SHOOTINGS_REACH = 15, 17, 22, 25, 27, 28, 29, 34  # at the hard ε, with nodes to spare
 
 
 def any_of(which):
@@ -117,4 +118,5 @@ def test_multiple_shooting_resolves_a_layer_with_few_segments():
 def test_multiple_shooting_is_right_or_fails_on_the_hard_problems(number):
     eps = PROBLEMS[number].hard
     sol = solve(number, eps, method=bvpax.MultipleShooting(), max_nodes=1025)
+    assert sol.success or number not in WITHIN_SHOOTINGS_REACH
     assert not sol.success or error(number, eps, sol) <= 1e-6

@@ -18,6 +18,12 @@ def powers(low, high):
     return st.floats(np.log10(low), np.log10(high)).map(lambda exponent: 10**exponent)
 
 
+def with_only_a_bias(inputs, targets, depth, decay):
+    """The least J of networks that let the inputs decay. Adding m to the outputs costs κ‖m‖²."""
+    missing, kappa = targets - np.exp(-depth) * inputs, decay / -np.expm1(-2 * depth)
+    return missing.var(axis=0).sum() + np.sum(missing.mean(axis=0) ** 2) * kappa / (1 + kappa)
+
+
 def solved_honestly(scipy_check, inputs, targets, depth=4.0, decay=0.01, method=BRIEF):
     problem = geo.Problem(inputs, targets, depth, decay, activation=geo.Softplus(4))
     g = geo.solve(problem, method=method)
@@ -26,9 +32,7 @@ def solved_honestly(scipy_check, inputs, targets, depth=4.0, decay=0.01, method=
     assert abs(g.objective / truth.objective - 1) <= error
     if g.certified:
         assert max(truth.stationarity, truth.drift) <= g.certificate.tol
-    padded = np.pad(inputs, ((0, 0), (0, problem.width - inputs.shape[1])))[:, : targets.shape[1]]
-    without_weights = np.mean(np.sum((np.exp(-depth) * padded - targets) ** 2, axis=1))
-    assert g.objective <= without_weights * (1 + 1e-6)
+    assert g.objective <= with_only_a_bias(inputs, targets, depth, decay) * (1 + 1e-6)
     return g
 
 
@@ -41,6 +45,7 @@ def test_permuting_or_repeating_the_samples_leaves_the_optimum(seed, order, dept
         for rows in ([0, 1, 2, 3], order, 2 * order)
     ]
     first, *others = map(geo.solve, problems)
+    assert first.objective <= with_only_a_bias(inputs, targets, depth, 0.03) * (1 + 1e-6)
     for other in others:
         assert first.certified and other.certified
         assert float(other.objective) == pytest.approx(float(first.objective), rel=1e-8)
@@ -64,6 +69,14 @@ def test_any_scale(scipy_check, of_inputs, of_targets):
 @example(0, 64, 10)
 def test_any_depth_and_weight_decay(scipy_check, seed, depth, decay):
     solved_honestly(scipy_check, *tanh_task(2, 4, seed), depth, decay)
+
+
+@seeded
+@given(st.integers(0, 99), powers(0.5, 8), powers(1e-4, 1e-3))
+def test_cheap_weights_are_used_to_fit_the_targets(scipy_check, seed, depth, decay):
+    data = tanh_task(2, 4, seed)
+    g = solved_honestly(scipy_check, *data, depth, decay)
+    assert not g.collapsed and g.objective < 0.8 * with_only_a_bias(*data, depth, decay)
 
 
 def test_equal_inputs_with_different_targets_are_one_sample_and_a_variance(scipy_check):

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import geodesics as geo
+from bvpax import kernels
 from bvpax.control import replace
 from bvpax.kernels import kernel
 from geodesics import _host
@@ -148,9 +149,9 @@ def test_sample_weights_count_as_repeats_and_zero_as_padding():
     options = {"depth": 4, "weight_decay": 0.01, "activation": geo.Softplus(4)}
     weighted = geo.Problem(inputs, targets, sample_weights=[2, 1, 1, 0], **options)
     repeated = geo.Problem(inputs[[0, 0, 1, 2]], targets[[0, 0, 1, 2]], **options)
-    assert geo.solve(weighted).objective == pytest.approx(
-        float(geo.solve(repeated).objective), rel=1e-9
-    )
+    first, second = geo.solve(weighted), geo.solve(repeated)
+    assert first.certified and not first.collapsed
+    assert first.objective == pytest.approx(float(second.objective), rel=1e-9)
 
 
 @pytest.mark.parametrize(("inputs", "targets"), [(0, 0), (0, 1), (1, 0)])
@@ -201,9 +202,15 @@ def test_the_result_does_not_depend_on_where_the_host_pauses(solved, monkeypatch
     np.testing.assert_array_equal(again.weights.coefficients, solved.weights.coefficients)
 
 
-def test_other_values_compile_nothing_new(solved, softplus_problem, caplog):
-    with jax.log_compiles():
-        jax.jit(lambda x: x + 1)(1.0)
-        assert "Compiling" in caplog.text
-        geo.solve(softplus_problem(5.5, 0.003, seed=3), tol=1e-5, key=jax.random.key(3))
-    assert not any(f"jit({name})" in caplog.text for name in ("explore", "polish", "certify"))
+def test_other_values_compile_nothing_new(softplus_problem, caplog, monkeypatch):
+    def compiled_by(run):
+        caplog.clear()
+        with jax.log_compiles():
+            run()
+        return [message for message in caplog.messages if message.startswith("Compiling")]
+
+    monkeypatch.setattr(kernels, "keep_room_for_programs", lambda: None)  # it clears the caches
+    geo.solve(softplus_problem(), tol=1e-6, key=jax.random.key(0))
+    other, key = softplus_problem(5.5, 0.003, seed=3), jax.random.key(3)
+    assert len(compiled_by(lambda: kernel(lambda x: x + 1)(other.depth))) == 1
+    assert compiled_by(lambda: geo.solve(other, tol=1e-5, key=key)) == []
