@@ -43,7 +43,7 @@ def certify(
     tol: float | None = None,
     progress: bool | None = None,
 ) -> Geodesic:
-    """Integrate given weights, and say how near to a geodesic of the problem they are.
+    """Run given weights, and say how near to a geodesic of the problem they are.
 
     Nothing is optimised. The result is certified or approximate like any other; a saddle is
     certified too, and `curvature` tells.

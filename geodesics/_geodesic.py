@@ -34,7 +34,7 @@ _PLACEMENT_RATE = 0.25
 
 
 class Geodesic(eqx.Module):
-    """A path of weights, with what independent integration says of it. Print it for a summary.
+    """A path of weights, with what its certificate says of it. Print it for a summary.
 
     Attributes:
         objective: J of the returned network, and so an upper bound on the optimum. It is only an

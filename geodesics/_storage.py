@@ -32,7 +32,7 @@ VARIABLES: netcdf.Variables = {
         "W = sum over k of coefficients[k] sqrt(2k + 1) P_k(2s - 1), for s from 0 to 1 across "
         "the interval and Legendre polynomials P_k; a bias is the last feature",
     ),
-    "objective": ((), "J, by adaptive integration"),
+    "objective": ((), "J of the stored network"),
     "hamiltonian": ((), "H, averaged over the depth; NaN unless it is resolved"),
     "unchecked_hamiltonian": ((), "the same, even where it is not resolved and may be far off"),
     "stationarity": ((), "|W - D B sigma(A)^T| / max(|W|, 1)"),
