@@ -1,12 +1,11 @@
 """The result for a path whose certificate there was no time to finish."""
 
-from typing import NamedTuple
-
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from bvpax.control import replace
+from bvpax.control import replace, with_dtype
 from bvpax.kernels import kernel
 from geodesics._certificate import Certificate, Trajectory, Verified
 from geodesics._chunks import drawn, survey_size
@@ -20,13 +19,13 @@ from geodesics._outcome import Reason
 from geodesics._problem import Problem
 
 
-class Best(NamedTuple):
+class Best(eqx.Module):
     """The best path of a search so far. A draft's has fewer neurons and another dtype."""
 
     path: Path
     smoothing: Array
     history: History
-    finite: bool
+    finite: bool = eqx.field(static=True)
 
 
 def unchecked(problem: Problem, best: Best, tol: float, reason: Reason) -> Geodesic:
@@ -37,10 +36,8 @@ def unchecked(problem: Problem, best: Best, tol: float, reason: Reason) -> Geode
 
 @kernel
 def _estimated(problem: Problem, best: Best, tol: Array, reason: Array) -> Geodesic:
-    path, smoothing, history = jax.tree.map(
-        lambda x: x.astype(problem.dtype) if jnp.issubdtype(x.dtype, jnp.floating) else x, best[:3]
-    )
-    path = with_width(path, problem.width)
+    best = with_dtype(best, problem.dtype)
+    path, smoothing = with_width(best.path, problem.width), best.smoothing
     if problem.shards or survey_size(problem) < problem.samples:
         # Not the survey's own samples, which a draft has been fitted to.
         problem = drawn(problem, survey_size(problem), jax.random.key(1))
@@ -51,5 +48,5 @@ def _estimated(problem: Problem, best: Best, tol: Array, reason: Array) -> Geode
     ends = Trajectory.none(tol.dtype)._replace(final=passes.final)
     verified = Verified(passes.objective, jnp.full_like(tol, jnp.nan), certificate, ends)
     reason = choose((jnp.isfinite(passes.objective), reason), otherwise=Reason.NON_FINITE)
-    geodesic = assemble(problem, path.weights(problem.depth), verified, reason, history)
+    geodesic = assemble(problem, path.weights(problem.depth), verified, reason, best.history)
     return replace(geodesic, problem=None, trajectory=Trajectory.none(tol.dtype))

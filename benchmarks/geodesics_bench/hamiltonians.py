@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -83,10 +84,10 @@ def cost(samples: int, effort: float = 1) -> Row:
         [],
     )
 
-    def timed(geodesic: "geo.Geodesic", work: float) -> "geo.Geodesic":
+    def timed(geodesic: "geo.Geodesic", *limits: Any) -> "geo.Geodesic":
         jax.block_until_ready(geodesic)
         start = time.perf_counter()
-        geodesic = jax.block_until_ready(fit(geodesic, work))
+        geodesic = jax.block_until_ready(fit(geodesic, *limits))
         spent.append(time.perf_counter() - start)
         return geodesic
 

@@ -244,7 +244,7 @@ def rank(
     """Say how many dimensions it takes to predict a table's targets, and on what evidence."""
     with command():
         from geodesics._cli import rank as job
-        from geodesics._cli.output import figure_kind
+        from geodesics._cli.destination import figure_kind
         from geodesics._cli.task import read_task
         from geodesics._tables.read import Layout
 

@@ -11,6 +11,7 @@ import xarray as xr
 
 from geodesics._files import check_writable
 from geodesics._storage import FORMAT, SWEEP_FORMAT
+from geodesics._tables.write import as_text
 
 _UNSIGNED = {"jpg", "jpeg", "tif", "tiff", "webp", "avif", "gif", "raw", "rgba", "svgz"}
 
@@ -37,7 +38,7 @@ REPORT = Kind("a report", lambda path: b"default-src 'none'; img-src data:;" in 
 
 def predictions(columns: Collection[str]) -> Kind:
     def holds(path: Path) -> bool:
-        return set(pd.read_csv(path, nrows=0).columns) <= set(columns)
+        return set(pd.read_csv(path, nrows=0).columns) <= set(map(as_text, columns))
 
     return Kind("a file of these predictions", holds)
 

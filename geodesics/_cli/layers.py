@@ -11,7 +11,8 @@ import typer
 import xarray as xr
 
 from geodesics import _netcdf as netcdf
-from geodesics._cli.output import check_destination, figure_kind, note, plain
+from geodesics._cli.destination import ANALYSIS, check_destination, figure_kind
+from geodesics._cli.output import note, plain
 from geodesics._cli.predict import input_rows, table_for
 from geodesics._cli.task import classes_of, codes_of
 from geodesics._figures import style
@@ -152,7 +153,7 @@ def analysis(
 
 def check_outputs(out: Path | None, figure: Path | None, sources: list[Path]) -> str:
     if out:
-        check_destination(out, *sources)
+        check_destination(out, ANALYSIS, *sources)
     return figure_kind(figure, *sources) if figure else ""
 
 

@@ -1,43 +1,18 @@
-"""What the commands print, and where they may write."""
+"""What the commands print."""
 
-import itertools
 import json
 import math
-from pathlib import Path
 from typing import Any
 
 import typer
 
 from geodesics._certificate import SCALARS
-from geodesics._files import check_writable
 from geodesics._geodesic import Geodesic
 from geodesics._summary import collapse_reason, format_rows
 
 
 def note(text: str) -> None:
     typer.echo(text, err=True)
-
-
-def unused_name(path: Path) -> Path:
-    """`path` or, if that is taken, the first of name-2, name-3 and so on that is not."""
-    numbered = (path.with_stem(f"{path.stem}-{n}") for n in itertools.count(2))
-    return next(name for name in itertools.chain([path], numbered) if not name.exists())
-
-
-def check_destination(out: Path, *sources: Path) -> None:
-    check_writable(out)
-    if out.exists() and any(source.exists() and out.samefile(source) for source in sources):
-        raise ValueError(f"--out {out} would overwrite a file that is being read. Choose another.")
-
-
-def figure_kind(out: Path, *sources: Path) -> str:
-    """The format that a figure's name asks for, once it is clear that it can be written."""
-    from matplotlib.backend_bases import FigureCanvasBase  # slow, and most commands draw nothing
-
-    check_destination(out, *sources)
-    if (kind := out.suffix[1:].lower()) not in FigureCanvasBase.get_supported_filetypes():
-        raise ValueError(f"Cannot draw a figure as {out}. End its name in .png, .pdf or .svg.")
-    return kind
 
 
 def json_number(value: Any) -> float | None:

@@ -11,7 +11,9 @@ import pandas as pd
 import typer
 from jaxtyping import Float
 
-from geodesics._cli.output import check_destination, note
+from bvpax.control import with_dtype
+from geodesics._cli.destination import check_destination, predictions
+from geodesics._cli.output import note
 from geodesics._files import write_atomically
 from geodesics._geodesic import Geodesic
 from geodesics._models import Network, weight_path
@@ -114,10 +116,12 @@ def predict(
     dtype: str,
     as_json: bool,
 ) -> None:
-    if out is not None:
-        check_destination(out, run, data)
     geodesic = load(run)
     table, encoding = table_for(geodesic, data, decimal, layout)
+    names = [f"P({label})" for label in encoding.classes or ()]
+    if out is not None:
+        columns = ["source_row", *names, *(column.name for column in encoding.targets)]
+        check_destination(out, predictions(columns), run, data)
     if probabilities and not encoding.classes:
         raise ValueError("--probabilities needs classes, and this geodesic predicts numbers.")
 
@@ -131,12 +135,11 @@ def predict(
             f"{cells.iloc[far[0]].idxmax()!r}. Their answers are extrapolations; check for other "
             "units, or codes such as -9999."
         )
-    model = jax.tree.map(lambda x: x.astype(dtype) if eqx.is_array(x) else x, geodesic.model)
+    model = with_dtype(geodesic.model, dtype)
     outputs = apply_model(model, inputs)
 
     answers = encoding.decode(outputs)
     if probabilities:
-        names = [f"P({label})" for label in encoding.classes or ()]
         answers[names] = np.asarray(geodesic.problem.predictions(outputs.T)).T  # pyright: ignore
     if dropped := len(table.cells) - len(rows):
         note(f"Dropped {dropped} rows with missing values; source_row numbers the others from 1.")

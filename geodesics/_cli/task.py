@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import psutil
 from jaxtyping import Bool, Int
+from pandas.util import hash_pandas_object  # pyright: ignore[reportAttributeAccessIssue]
 
 from geodesics import _splits as splits
 from geodesics._cli.output import note
@@ -144,7 +145,7 @@ def _all_differ(inputs: pd.DataFrame) -> bool:
     """Whether the first few columns rule out copies, which saves a search as slow as reading."""
     with np.errstate(over="ignore"):  # in float32, copies are equal despite their last bits
         some = inputs.iloc[:, :_FEW_COLUMNS].astype(np.float32) + 0  # and −0 is 0
-    return bool(np.diff(np.sort(pd.util.hash_pandas_object(some, index=False))).all())
+    return bool(np.diff(np.sort(hash_pandas_object(some, index=False))).all())
 
 
 def _note_columns(rows: pd.DataFrame, chosen: Selection, by_default: bool, any_loss: bool) -> None:

@@ -5,15 +5,14 @@ The early work finds which directions to carry, and that needs none of them in f
 
 import dataclasses
 import math
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Bool, PRNGKeyArray
 
-from bvpax.control import replace, select, when
+from bvpax.control import replace, select, when, with_dtype
 from bvpax.kernels import kernel
 from geodesics._activations import NAMED
 from geodesics._chunks import survey
@@ -33,8 +32,6 @@ from geodesics._outcome import Reason
 from geodesics._pieces import Pieces
 from geodesics._problem import Problem
 from geodesics._unchecked import Best
-
-_Tree = TypeVar("_Tree")
 
 _LEAST_SAVING = 1.7
 _SHARE = 0.7  # of the budget, at most
@@ -161,15 +158,11 @@ def with_draft(method: Minimiser, problem: Problem) -> Method:
     return Drafted(method) if saving > _LEAST_SAVING else method
 
 
-def _cast(tree: _Tree, dtype: DTypeLike) -> _Tree:
-    return jax.tree.map(lambda x: x.astype(dtype) if eqx.is_inexact_array(x) else x, tree)
-
-
 def _reduced(problem: Problem) -> Problem:
     enough = 16 * math.ceil(_NEURONS_PER_COLUMN * problem.data_width / 16)
     small = survey(problem).narrowed(min(problem.width, max(enough, _LEAST_WIDTH)))
     # A user's activation may insist on double precision.
-    return _cast(small, jnp.float32) if type(problem.activation) in NAMED.values() else small
+    return with_dtype(small, jnp.float32) if type(problem.activation) in NAMED.values() else small
 
 
 @kernel
@@ -178,17 +171,17 @@ def _begin(search: Search) -> tuple[Search, Bool[Array, ""]]:
     problem, level = _reduced(search.problem), search.plan.coarse
 
     def narrowed(path: Path) -> Path:
-        return _cast(with_width(level.fit(path), problem.width), problem.dtype)
+        return with_dtype(with_width(level.fit(path), problem.width), problem.dtype)
 
     bold = problem.width >= _NEURONS_PER_COLUMN * problem.data_width
     small_level = dataclasses.replace(level.for_width(problem), bold=bold)
     draft = dataclasses.replace(
-        _cast(search, problem.dtype),
+        with_dtype(search, problem.dtype),
         plan=Plan(small_level, None, False, search.plan.sharpens, draft=True),
         problem=problem,
         fine=None,
         verified=None,
-        best=_cast(search.best, problem.dtype)._replace(path=narrowed(search.best.path)),
+        best=with_dtype(search.best, problem.dtype)._replace(path=narrowed(search.best.path)),
         budget=(_SHARE * search.budget).astype(problem.dtype),
     )
     if search.plan.warm:  # a given start gets no other attempts for being cheap
@@ -211,15 +204,15 @@ def _adopt(state: Drafting) -> Drafting:
     """Settle the draft's best path. If it has learnt nothing, the search starts afresh."""
     draft, search, _ = state
     problem = search.problem
-    spent = _cast((draft.evaluations, draft.work, draft.history), problem.dtype)
+    spent = with_dtype((draft.evaluations, draft.work, draft.history), problem.dtype)
     search = replace(search, evaluations=spent[0], work=spent[1], history=spent[2])
 
-    found = _cast(draft.best, problem.dtype)
+    found = with_dtype(draft.best, problem.dtype)
     path = with_width(found.path, problem.width)
     setting = Setting(problem.depth, problem.weight_decay, found.smoothing)
     if not search.plan.sharpens:
         setting = final_setting(problem)
-    attempt = _cast(draft.attempt, problem.dtype)._replace(stage=jnp.int32(0))
+    attempt = with_dtype(draft.attempt, problem.dtype)._replace(stage=jnp.int32(0))
     adopted = replace(search, phase=jnp.int32(Phase.SETTLE), attempt=attempt)
     stage = explore.begin(adopted, setting, path).evaluated(problem)
     best = search.judged(stage, stage.inspected(problem))

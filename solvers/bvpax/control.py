@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.core import Tracer
+from jax.typing import DTypeLike
 from jaxtyping import ArrayLike
 
 _State = TypeVar("_State")
@@ -56,6 +57,11 @@ def first(*cases: tuple[ArrayLike, _State], otherwise: _State) -> _State:
 def frozen(tree: _State) -> _State:
     """With no derivatives. Concrete values stay concrete, since they may set shapes."""
     return jax.tree.map(lambda leaf: lax.stop_gradient(leaf) if is_traced(leaf) else leaf, tree)
+
+
+def with_dtype(tree: _State, dtype: DTypeLike) -> _State:
+    """Its arrays of real numbers in another precision."""
+    return jax.tree.map(lambda x: x.astype(dtype) if eqx.is_inexact_array(x) else x, tree)
 
 
 def replace(module: _Module, **changes: Any) -> _Module:
