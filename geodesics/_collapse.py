@@ -1,6 +1,7 @@
 """Count the directions that a path carries: too many, or none, which is collapse."""
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from bvpax import Mesh
@@ -10,6 +11,7 @@ from geodesics._weights import WeightPath
 # A direction that crosses the bottleneck gives W a singular value near D, and a dead one near 0.
 LIVE_SINGULAR_VALUE = 0.5
 _NEGLIGIBLE_VARIANCE = 0.01
+_FAR = 10  # a factor between scales that takes much of the weights to bridge
 MIDDLE = 0.25, 0.75  # of the depth, where a bottleneck is looked for
 
 
@@ -33,6 +35,38 @@ def gain_of_direction(problem: Problem) -> Float[Array, ""]:
     if problem.loss == "mse":
         return problem.principal_variances(problem.targets.T)[0]
     return problem.constant_cost()
+
+
+def _moments(problem: Problem, values: Float[Array, "n d"]) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and the standard deviation of each column."""
+    mean = problem.shares @ values
+    return np.asarray(mean), np.sqrt(problem.shares @ (values - mean) ** 2)
+
+
+def awkward_scale(problem: Problem) -> str | None:
+    """What in the data's scale would take large weights to undo, as a clause."""
+    means, spreads = _moments(problem, problem.inputs)
+    varying = np.flatnonzero(jnp.ptp(problem.inputs, axis=0) * spreads)
+    if not varying.size:
+        return None
+    centres, units = _moments(problem, problem.targets) if problem.loss == "mse" else ([0], [1])
+    unit, outputs = np.max(units), "targets" if problem.loss == "mse" else "logits"
+
+    widest, narrowest = spreads.max(), varying[spreads[varying].argmin()]
+    farthest = np.abs(means).argmax()
+    if not 1 / _FAR < widest / unit < _FAR:
+        return f"the inputs vary by up to {widest:.2g} and the {outputs} by {unit:.2g}"
+    if spreads[narrowest] < unit / _FAR**2:
+        return (
+            f"input {narrowest} varies by {spreads[narrowest]:.2g} and the {outputs} by {unit:.2g}"
+        )
+    if abs(means[farthest]) > _FAR * widest:
+        return f"input {farthest} lies around {means[farthest]:.3g}, far from zero"
+    if (offset := np.abs(centres).max()) > _FAR * unit:
+        return f"the targets vary by {unit:.2g} at a distance of {offset:.3g} from zero"
+    if not 1 / _FAR < unit < _FAR:
+        return f"the inputs and the targets vary by about {unit:.2g}, far from 1"
+    return None
 
 
 def is_wasteful(problem: Problem, final: Float[Array, "w n"], live: Array) -> Bool[Array, ""]:

@@ -9,7 +9,7 @@ import numpy as np
 from geodesics._activations import describe
 from geodesics._certificate import RESOLVED_SHIFT, RESOLVED_STATIONARITY, Certificate
 from geodesics._chunks import survey_size
-from geodesics._collapse import gain_of_direction, price_of_direction
+from geodesics._collapse import awkward_scale, gain_of_direction, price_of_direction
 
 if TYPE_CHECKING:
     from geodesics._geodesic import Geodesic
@@ -35,6 +35,14 @@ def collapse_reason(geodesic: "Geodesic") -> str:
         why = "The targets are constant."
     elif price >= gain:
         why = f"{cost}, more than {measure}, {gain:.3g}. Lower weight_decay or depth."
+        if scale := awkward_scale(problem):
+            why += f" Or standardise the data, whose scale is awkward: {scale}."
+    elif scale := awkward_scale(problem):
+        why = (
+            f"The data's scale is a likely cause: {scale}. No path was found whose weights make "
+            "up for that at less than they gain. Standardise the inputs"
+            f"{' and the targets' if problem.loss == 'mse' else ''}, or lower weight_decay."
+        )
     else:
         why = (
             f"{cost}, and no path was found that gains that much from the inputs ({measure} is "

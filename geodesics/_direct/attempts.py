@@ -6,13 +6,13 @@ import math
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int
+from jaxtyping import Array, ArrayLike, Bool, Int
 
 from bvpax.control import replace, select
 from geodesics._activations import ReLU
 from geodesics._chunks import survey
 from geodesics._direct.discrete import Passes, Path
-from geodesics._direct.moves import constant_start
+from geodesics._direct.moves import constant_start, needed_growth
 from geodesics._direct.plan import Level
 from geodesics._direct.schemes import Euler, RungeKutta4
 from geodesics._direct.stage import Setting
@@ -44,6 +44,7 @@ _RECIPES = np.array(
     ]
 )
 _RESCUES = 4  # fresh starts that are made, whatever they cost, before collapse is accepted
+_LEAN_RESCUES = 2  # and then these, with the second and third recipe, if the inputs have to grow
 
 
 class Move(enum.IntEnum):
@@ -90,11 +91,19 @@ def setting_of(problem: Problem, attempt: Attempt) -> Setting:
     return jax.tree.map(between, attempt.start, final_setting(problem))
 
 
+def lean_rescue(search: Search) -> Bool[Array, ""]:
+    """Whether the next fresh start is to be a lean one."""
+    fresh = search.agenda.fresh
+    due = (fresh >= _RESCUES) & (fresh < _RESCUES + _LEAN_RESCUES)
+    return due & search.best.collapsed & (needed_growth(search.problem) > 0)
+
+
 def fresh_start(
-    problem: Problem, level: Level, fresh: Array, zero: Array, key: Array
+    problem: Problem, level: Level, fresh: Array, zero: Array, key: Array, lean: ArrayLike = False
 ) -> tuple[Setting, Path]:
     """Start number `fresh` or, if `zero`, no weights at all at the problem's own setting."""
-    depth, share, noise = jnp.asarray(_RECIPES, problem.dtype)[fresh % len(_RECIPES)]
+    recipe = jnp.where(lean, fresh - _RESCUES + 1, fresh % len(_RECIPES))
+    depth, share, noise = jnp.asarray(_RECIPES, problem.dtype)[recipe]
     end = final_setting(problem)
     start = Setting(
         jnp.minimum(depth, end.depth),
@@ -103,7 +112,7 @@ def fresh_start(
     )
     start, gain = select(zero, end, start), (~zero).astype(problem.dtype)
     key = jax.random.fold_in(key, fresh)
-    return start, constant_start(start.apply(problem), level, gain, noise, key)
+    return start, constant_start(start.apply(problem), level, gain, noise, lean, key)
 
 
 def passes_of(problem: Problem, model: Network, capacity: int) -> Passes:
@@ -150,7 +159,7 @@ def next_move(search: Search) -> Int[Array, ""]:
     zero = ~agenda.zeroed & ~best.collapsed & (best.score > problem.constant_cost() / 2)
     return choose(
         (agenda.lone, Move.SETTLE),
-        (rescue | (cheap & (agenda.fresh < agenda.wanted)), Move.FRESH),
+        (rescue | lean_rescue(search) | (cheap & (agenda.fresh < agenda.wanted)), Move.FRESH),
         (prune, Move.PRUNE),
         (zero, Move.ZERO),
         otherwise=Move.SETTLE,

@@ -177,7 +177,8 @@ def _restarted(search: Search) -> _Next:
     problem, level, agenda = search.problem, search.plan.coarse, search.agenda
     move = attempts.next_move(search)
     fresh, prune, zero, settling = (move == int(kind) for kind in Move)
-    start, path = attempts.fresh_start(problem, level, agenda.fresh, ~fresh, search.key)
+    lean = attempts.lean_rescue(search)
+    start, path = attempts.fresh_start(problem, level, agenda.fresh, ~fresh, search.key, lean)
     best, beaten = level.fit(search.best.path), settling & (search.best.score > agenda.rival)
     return _Next(
         setting=start,

@@ -2,7 +2,7 @@
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from bvpax import Mesh
 from geodesics._collapse import in_middle
@@ -13,6 +13,7 @@ from geodesics._problem import Problem
 from geodesics._weights import WeightPath, near_identity
 
 _STIRRING = 0.5
+_LEAN = 0.1  # what a lean start keeps of the other neurons' weights
 
 
 def first_mesh(level: Level, duration: Array) -> Mesh:
@@ -25,16 +26,21 @@ def first_mesh(level: Level, duration: Array) -> Mesh:
     return Mesh(jnp.where(even.nodes < 1, (even.nodes + towards_ends) / 2, 1), even.count)
 
 
+def needed_growth(problem: Problem) -> Array:
+    """The rate, in units of D, that takes small inputs to about the targets' scale."""
+    ratio = problem.variance(problem.targets.T) / problem.variance(problem.inputs.T)
+    return jnp.nan_to_num(jnp.maximum(jnp.log(ratio) / 2 - 1, 0), posinf=0) / problem.depth
+
+
 def constant_start(
-    problem: Problem, level: Level, gain: Array, noise: Array, key: PRNGKeyArray
+    problem: Problem, level: Level, gain: Array, noise: Array, lean: ArrayLike, key: PRNGKeyArray
 ) -> Path:
     """Constant weights that carry the inputs to the end, at about the targets' scale.
 
-    Small weights would fall into the collapsed minimum; a `gain` of zero asks for that.
+    Small weights would fall into the collapsed minimum; a `gain` of zero asks for that. A `lean`
+    start carries only the output neurons, since steep growth in all can cost more than it gains.
     """
-    dtype, activation = problem.dtype, problem.activation
-    ratio = problem.variance(problem.targets.T) / problem.variance(problem.inputs.T)
-    growth = jnp.nan_to_num(jnp.maximum(jnp.log(ratio) / 2 - 1, 0), posinf=0) / problem.depth
+    dtype, activation, growth = problem.dtype, problem.activation, needed_growth(problem)
 
     def steepest(points: Array) -> Array:
         return jnp.nanmax(jnp.abs(jax.jvp(activation, (points,), (jnp.ones_like(points),))[1]))
@@ -44,6 +50,8 @@ def constant_start(
     slope = jnp.maximum(steepest(A), (growth == 0) * steepest(jnp.linspace(-3, 3, 13, dtype=dtype)))
     U = near_identity(problem.width, problem.bias, noise, key, dtype)
     U = (U + growth * jnp.eye(*U.shape, dtype=dtype)) / jnp.where(slope > 0, slope, 1)
+    spare = jnp.arange(problem.width)[:, None] >= problem.targets.shape[1]
+    U = jnp.where(lean & spare, _LEAN * U, U)
     if problem.bias:
         # The differences between samples are to grow, while their mean stays where it is.
         U = U.at[:, -1].add(

@@ -1,3 +1,4 @@
+import re
 from functools import partial
 
 import equinox as eqx
@@ -9,6 +10,7 @@ import pytest
 from scipy.optimize import minimize_scalar
 
 import geodesics as geo
+from geodesics._summary import collapse_reason
 from geodesics_bench.problems import linear_task, teacher
 
 GAINS = 2.0, 1.0, 0.5
@@ -215,6 +217,36 @@ def test_optax_adapts_the_steps_too(softplus_problem, adaptive):
     moves = relative_moves(trained)
     assert moves.max() < 1.1 * moves.min()
     assert float(trained.objective) == pytest.approx(float(adaptive.objective), rel=0.02)
+
+
+def scaled(inputs=1.0, offset=0.0, targets=1.0, decay=None):
+    x = np.random.default_rng(3).standard_normal((20, 2))
+    data = inputs * x + offset, targets * x @ [0.8, 0.6]
+    return geo.Problem(*data, 2, decay, width=6, activation=geo.Softplus(4))
+
+
+@pytest.mark.thorough
+def test_small_inputs_are_amplified_where_that_pays():
+    """Continuation in the inputs' scale shows that there is such a minimum."""
+    problem, method = scaled(1e-4), geo.Layers(16, effort=0.1)
+    continued = geo.solve(problem, method=method, init=geo.solve(scaled(1e-3), method=method))
+    found = geo.solve(problem, method=method)
+    assert found.objective < 1.1 * continued.objective < 0.9 * problem.constant_cost()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"inputs": 1e-5, "offset": 5e-5}, r"inputs vary by up to 1\.\de-05 .* Standardise"),
+        ({"inputs": np.array([1e-5, 1]), "decay": 5}, "input 0 varies by"),
+        ({"offset": np.array([0, 500]), "decay": 5}, "input 1 lies around 500"),
+        ({"inputs": 1e-3, "targets": 1e-3, "decay": 0.01}, "Lower weight_decay .* far from 1"),
+        ({"decay": 5}, r"Lower weight_decay or depth\.$"),
+    ],
+)
+def test_a_collapse_names_an_awkward_scale(options, message):
+    g = geo.solve(scaled(**options), method=geo.Layers(4, restarts=0))
+    assert g.collapsed and re.search(message, collapse_reason(g))
 
 
 def test_training_that_diverges_fails():
