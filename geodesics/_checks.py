@@ -19,7 +19,7 @@ _Array = TypeVar("_Array", bound=Array | np.ndarray)
 _DEFAULT_TOLERANCE = {"float32": 1e-2, "float64": 1e-6}
 # Rounding in A_1 reaches the certificate magnified by 1/λ, so no solve gets near eps.
 _SMALLEST_TOLERANCE = {"float32": 1e-5, "float64": 1e-12}
-# Of layers or intervals. The default budget buys about a thousand gradients of so many at best.
+# Of layers or intervals. More take gigabytes, and the default budget buys few gradients of them.
 MOST_STEPS = 10_000
 _SMALLER = (
     "Lower the width (--width), the depth (--depth), the layers (--layers) or intervals, or the "
@@ -162,6 +162,10 @@ def count(name: str, value: Any, least: int = 1, most: int = 2**31 - 1) -> int:
     if number > most:
         raise ValueError(f"{name} must be at most {most:,}, not {number:,}.")
     return number
+
+
+def optional_float(value: Any) -> float | None:
+    return None if value is None else float(value)
 
 
 def width(requested: int | None, d_in: int, d_out: int) -> int:

@@ -68,7 +68,8 @@ def _integrate(
 
     def field(_: Array, state: tuple) -> tuple:
         units, depth, activation = eqx.combine(state[1], rest)
-        dA, dB = hamiltonian_field(*(units * state[0]).mT, depth, activation, problem.bias)
+        A, B = (units * state[0]).mT
+        dA, dB = hamiltonian_field(A, B, depth, activation, problem.bias)
         return jnp.stack([dA, dB]).mT / units, jax.tree.map(jnp.zeros_like, state[1])
 
     # Relative as far down as possible: what has decayed by e^−D may matter again.

@@ -58,17 +58,17 @@ def _listed(optimizer: optax.GradientTransformation) -> Optimizer:
 
 def updated(
     optimizer: Optimizer,
-    objective: Objective,
-    matrices: Matrices,
+    objective: Callable[[Any], Array],
+    weights: Any,
     state: Any,
-    evaluated: tuple[Array, Matrices],
+    evaluated: tuple[Array, Any],
 ) -> tuple[Any, Any]:
     """The next weights and state. A line search gets what it needs."""
     value, gradient = evaluated
     change, state = optimizer.update(
-        gradient, state, matrices, value=value, grad=gradient, value_fn=objective
+        gradient, state, weights, value=value, grad=gradient, value_fn=objective
     )
-    return optax.apply_updates(matrices, change), state
+    return optax.apply_updates(weights, change), state
 
 
 def _program(optimizer: optax.GradientTransformation, weights: Any) -> Jaxpr:
@@ -89,18 +89,22 @@ def _total(weights: Any) -> Any:
 def _operations(program: Jaxpr) -> Iterator[tuple[str, ...]]:
     """Their names and constants, without the arithmetic of indices, which goes by the axes."""
     for step in program.eqns:
-        if any(x.aval.shape or jnp.issubdtype(x.aval.dtype, jnp.inexact) for x in step.outvars):
+        results: list[Any] = [x.aval for x in step.outvars]
+        if any(each.shape or jnp.issubdtype(each.dtype, jnp.inexact) for each in results):
             yield step.primitive.name, *(str(x.val) for x in step.invars if isinstance(x, Literal))
         for inner in jaxprs_in_params(step.params):
             yield from _operations(inner)
+
+
+def _size(variable: Any) -> int:
+    return variable.aval.size
 
 
 def _only_pools(program: Jaxpr, sizes: list[int]) -> bool:
     """Whether all that is reduced from one of two matrices, known by size, joins the other's."""
 
     def matrices(variables: Sequence) -> set[int]:
-        entries = [getattr(x.aval, "size", 0) for x in variables]
-        return {size for size in sizes for count in entries if count and count % size == 0}
+        return {size for size in sizes for x in variables if _size(x) and _size(x) % size == 0}
 
     partial: dict[int, set[int]] = {}  # for a variable's id, the one matrix that it tells of
     for step in program.eqns:
@@ -113,7 +117,7 @@ def _only_pools(program: Jaxpr, sizes: list[int]) -> bool:
         if not all(_only_pools(each, sizes) for each in inner):
             return False
         if not inner and len(sources := used | (matrices(step.invars) - whole)) == 1:
-            if any(x.aval.size > 1 for x in step.outvars):
+            if any(_size(x) > 1 for x in step.outvars):
                 return False
             partial |= {id(x): sources for x in step.outvars}
     return not any(id(x) in partial for x in program.outvars)

@@ -58,9 +58,7 @@ class LeakyResNet(eqx.Module):
     activation: Activation = eqx.field(converter=as_activation)
     in_size: int = eqx.field(static=True, converter=operator.index)
     out_size: int = eqx.field(static=True, converter=operator.index)
-    tol: float | None = eqx.field(
-        static=True, default=None, converter=lambda tol: tol and float(tol)
-    )
+    tol: float | None = eqx.field(static=True, default=None, converter=checks.optional_float)
     adjoint: diffrax.AbstractAdjoint = eqx.field(
         static=True, default_factory=diffrax.RecursiveCheckpointAdjoint, converter=checked_adjoint
     )

@@ -89,7 +89,7 @@ def solve(
             geodesic = eqx.error_if(geodesic, failed, f"The solve failed. {ADVICE[reason]}")
         return geodesic
 
-    outermost = not deferring()
+    outermost, max_seconds = not deferring(), checks.optional_float(max_seconds)
     with deadline_in(max_seconds, *(TERMINATIONS if checkpoint else ())) as deadline:
         geodesic = on_host(problem, method, init, tol, key, deadline, checkpoint, progress)
     if outermost and deadline.interrupt:
@@ -106,6 +106,8 @@ def checked(problem: Problem, method: Choice | None, tol: float | None) -> tuple
         method.check(problem)
     elif not isinstance(method, Direct):
         raise TypeError(f"method must be a method such as Direct(), not {method!r}.")
+    if isinstance(method, BoundaryMethod):
+        checks.count("intervals", method.intervals, most=checks.MOST_STEPS)
     return method, checks.tolerance(tol, problem.dtype)
 
 

@@ -3,7 +3,6 @@
 The readout is always at its optimum, which leaves the loss (γ/2) tr(Σy (K + γ)⁻¹) + (λ/2)‖W‖².
 """
 
-import operator
 from typing import Any
 
 import jax
@@ -23,11 +22,7 @@ def penalties(ridge: ArrayLike, weight_decay: ArrayLike, like: Array) -> tuple[A
     return checks.positive("ridge", ridge, like.dtype), jnp.asarray(weight_decay, like.dtype)
 
 
-def _given(
-    x: Any, y: Any, t: Any, scale: ArrayLike, layers: int = 1
-) -> tuple[Array, Array, Array, Array]:
-    if operator.index(layers) < 1:
-        raise ValueError(f"layers must be 1 or more, not {layers}.")
+def _given(x: Any, y: Any, t: Any, scale: ArrayLike) -> tuple[Array, Array, Array, Array]:
     x, y = eigenvalues("x", x), eigenvalues("y", y)
     return x, y, checked_times("t", t, x.dtype), checks.positive("scale", scale, x.dtype)
 
@@ -56,7 +51,7 @@ def linear_flow(
         ridge: γ, the readout's penalty.
         weight_decay: λ, that of the other layers.
     """
-    x, y, t, scale = _given(x, y, t, scale, layers)
+    (x, y, t, scale), layers = _given(x, y, t, scale), checks.count("layers", layers)
     return reached(_linear_flow(x, y, t, scale, *penalties(ridge, weight_decay, x), layers))
 
 
@@ -76,7 +71,7 @@ def implicit_solution(
     x: Any, y: Any, t: Any, *, scale: ArrayLike = 0.01, ridge: ArrayLike = 1.0, layers: int = 1
 ) -> Float[Array, "*t layers 5"]:
     """`linear_flow` without weight decay, from the integral F(q) that grows at a constant rate."""
-    x, y, t, scale = _given(x, y, t, scale, layers)
+    (x, y, t, scale), layers = _given(x, y, t, scale), checks.count("layers", layers)
     return _implicit_solution(x, y, t, scale, checks.positive("ridge", ridge, x.dtype), layers)
 
 
@@ -172,7 +167,7 @@ def closure_flow(
 
     It takes the neurons to stay Gaussian, which a real network's do only early on.
     """
-    x, y, t, scale = _given(x, y, t, scale)
+    (x, y, t, scale), cell_size = _given(x, y, t, scale), checks.count("cell_size", cell_size)
     return reached(
         _closure_flow(
             x, y, t, scale, checks.positive("ridge", ridge, x.dtype), nonlinearity, cell_size

@@ -1,6 +1,5 @@
 """The five modes of a kernel that is symmetric in two binary factors."""
 
-import operator
 from typing import Any
 
 import jax.numpy as jnp
@@ -18,8 +17,7 @@ Eigenvalues = Float[Array, "*batch 5"]
 
 def design(cell_size: int = 1) -> tuple[Int[np.ndarray, " n"], Int[np.ndarray, " n"]]:
     """The concept s and the context c of each sample, as ±1."""
-    if operator.index(cell_size) < 1:
-        raise ValueError(f"cell_size must be 1 or more, not {cell_size}.")
+    cell_size = checks.count("cell_size", cell_size)
     return np.repeat([1, 1, -1, -1], cell_size), np.repeat([1, -1, 1, -1], cell_size)
 
 

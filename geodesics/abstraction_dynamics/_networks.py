@@ -49,6 +49,7 @@ def trained_layers(
     else:
         readout = checks.finite("readout", readout, inputs.dtype)
     rates, t = jnp.array([ridge, weight_decay], inputs.dtype), checked_times("t", t, inputs.dtype)
+    tol = checks.optional_float(tol)
     return reached(_trained(inputs, targets, (matrices, readout), t, rates, nonlinearity, tol))
 
 

@@ -1,6 +1,5 @@
 """Empirical Bayes: the best denoiser is y + s² ∇ln P(y), so denoising learns that gradient."""
 
-import operator
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -15,6 +14,7 @@ from bvpax.control import is_traced, replace
 from bvpax.kernels import kernel
 from geodesics import _checks as checks
 from geodesics._arrays import as_floats
+from geodesics._layerwise import updated
 from geodesics._outcome import SolveError
 from geodesics._progress import tracked
 
@@ -93,8 +93,7 @@ def fit_denoiser(
         data: clean samples (N, d), or a module with a method `sample(key, count)`.
         optimizer: by default Adam, with a rate that falls from 0.01 to 0 along a cosine.
     """
-    if min(operator.index(steps), operator.index(batch_size)) < 1:
-        raise ValueError("steps and batch_size must be 1 or more.")
+    steps, batch_size = checks.count("steps", steps), checks.count("batch_size", batch_size)
     if not isinstance(data, eqx.Module):
         data = checks.points("data", data)
         if data.ndim != 2:
@@ -126,10 +125,14 @@ def _trained(
             if isinstance(data, jax.Array)
             else data.sample(first, size)
         )
-        field = eqx.combine(parameters, rest)
-        gradient = eqx.filter_grad(denoising_loss)(field, clean, noise, key=second)
-        updates, moments = optimizer.update(gradient, moments, parameters)
-        return optax.apply_updates(parameters, updates), moments
+
+        def loss(parameters: Any) -> Array:
+            return denoising_loss(eqx.combine(parameters, rest), clean, noise, key=second)
+
+        evaluated = jax.value_and_grad(loss)(parameters)
+        return updated(
+            optax.with_extra_args_support(optimizer), loss, parameters, moments, evaluated
+        )
 
     parameters, moments = lax.fori_loop(span[0], span[1], step, (parameters, state[1]))
     return eqx.combine(parameters, rest), moments

@@ -32,8 +32,8 @@ class GradientFlow(eqx.Module):
 
     potential: Callable[..., Array]
     depth: float | Float[Array, ""]
-    varying: bool = eqx.field(static=True, default=False)
-    tol: float | None = eqx.field(static=True, default=None)
+    varying: bool = eqx.field(static=True, default=False, converter=bool)
+    tol: float | None = eqx.field(static=True, default=None, converter=checks.optional_float)
 
     def energy(self, a: Float[ArrayLike, " d"], p: ArrayLike = 0.0) -> Float[Array, ""]:
         a, potential = as_floats("a", a), getattr(self.potential, "potential", self.potential)

@@ -116,6 +116,9 @@ def test_a_denoiser_trains_on_given_samples_and_says_when_it_diverges():
     start = TiedField([[1.0]], [0.0], activation="identity")
     field = fields.fit_denoiser(start, data, 1.0, key=key, steps=550)
     assert field(np.ones(1)) == pytest.approx(-0.5, abs=0.04)
+    options = {"steps": np.int64(5), "batch_size": np.int64(4000), "optimizer": optax.lbfgs()}
+    searched = fields.fit_denoiser(start, data, 1.0, key=key, **options)
+    assert searched(np.ones(1)) == pytest.approx(-0.5, abs=0.1)
     with pytest.raises(geo.SolveError, match="diverged"):
         fields.fit_denoiser(start, data, 1.0, key=key, steps=50, optimizer=optax.sgd(1e3))
 
