@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 import psutil
 from jaxtyping import Bool, Int
-from pandas.util import hash_pandas_object  # pyright: ignore[reportAttributeAccessIssue]
 
 from geodesics import _splits as splits
 from geodesics._cli.output import note
@@ -107,7 +106,8 @@ def classes_of(labels: pd.Series, option: str) -> Column:
 
 
 def codes_of(labels: pd.Series) -> Int[np.ndarray, " n"]:
-    return Column.of_classes(str(labels.name), labels).codes(labels)
+    text = labels.astype(str)  # a column of groups can be a numeric input too
+    return Column.of_classes(str(labels.name), text).codes(text)
 
 
 def _held_out(
@@ -145,7 +145,8 @@ def _all_differ(inputs: pd.DataFrame) -> bool:
     """Whether the first few columns rule out copies, which saves a search as slow as reading."""
     with np.errstate(over="ignore"):  # in float32, copies are equal despite their last bits
         some = inputs.iloc[:, :_FEW_COLUMNS].astype(np.float32) + 0  # and −0 is 0
-    return bool(np.diff(np.sort(hash_pandas_object(some, index=False))).all())
+    hashes = pd.util.hash_pandas_object(some, index=False)  # pyright: ignore
+    return bool(np.diff(np.sort(hashes)).all())
 
 
 def _note_columns(rows: pd.DataFrame, chosen: Selection, by_default: bool, any_loss: bool) -> None:

@@ -57,7 +57,7 @@ class Column:
 
     def codes(self, labels: pd.Series) -> Int[np.ndarray, " n"]:
         """The position of each label among the classes."""
-        classes = self.classes or ()
+        classes = list(self.classes or ())
         key, alike = class_key(classes), {}
         for position, label in enumerate(classes):
             alike.setdefault(key(label), []).append(position)

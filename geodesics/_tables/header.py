@@ -92,7 +92,7 @@ def _votes(rows: list[list[str]], width: int) -> tuple[list[bool], np.ndarray]:
 def _are_names(cells: list[str], found: list[int]) -> bool:
     """Numbers that were asked for by name, or that count up as years and pandas' names do."""
     numbers = [float(cell) for cell in cells if re.fullmatch(r"-?\d+(\.\d+)?", cell)]
-    steps = set(np.diff(numbers).round(9))
+    steps = set(np.diff(numbers).round(9).tolist())
     counting = steps == {1} or (len(numbers) > 2 and len(steps) == 1 and min(steps) > 0)
     return len(found) == sum(map(bool, cells)) > 1 or (bool(found) and counting)
 

@@ -13,7 +13,7 @@ from geodesics._tables.table import Table
 _IDENTIFIERS = {"id", "ids", "uid", "uuid", "guid", "pid", "identifier"}
 _COUNTERS = {"index", "idx", "row", "rownames", "rownum", "no", "nr", "num", "#", "key", "serial"}
 _COUNTED = {"sample", "record", "case", "obs", "observation", "subject", "patient", "participant"}
-_UNNAMED = r"X|X\.\d|\.\.\.1|1|level_0"  # as R, --no-header and pandas call the row numbers
+_UNNAMED = r"X|X\.\d|\.\.\.1|level_0"  # as R and pandas call the row numbers
 _DATES = {"date", "datetime", "timestamp", "datum", "fecha", "dob"}
 _TIMES = {"time", "ts", "dt", "epoch", "unix", "unixtime", "utc", "created", "updated", "at", "day"}
 _SERIAL_DAYS = 10_000, 80_000  # as spreadsheets count them, from 1927 to 2119
@@ -29,8 +29,9 @@ def is_identifier(table: Table, name: str, alone: bool) -> bool:
     words = _words(name) or [""]
     surely = bool({words[0], words[-1]} & _IDENTIFIERS)
     counter = words[-1] in _COUNTERS or set(words) <= _COUNTERS | _COUNTED | {"number"}
-    # Such as userid, but not humid or acid.
-    perhaps = (re.fullmatch(_UNNAMED, name) and not alone) or words[-1].endswith("id")
+    unnamed = re.fullmatch(_UNNAMED, name) or name == table.names[0] == "1"  # with --no-header
+    # The values must tell userid from humid and acid.
+    perhaps = ((unnamed and not alone) or words[-1].endswith("id")) and len(table.cells) >= 5
     if not (surely or counter or perhaps):
         return False
     values = _present(table.values(name))

@@ -80,7 +80,7 @@ class Body(NamedTuple):
         lines += np.cumsum(extra)
         for position, cell in zip(found.index, found, strict=True):
             if self._holds_rows(cell):
-                raise open_quote(lines[position])
+                raise open_quote(int(lines[position]))
         return lines
 
     def empty_rows(

@@ -20,6 +20,7 @@ Row = Float[np.ndarray, " d"]
 
 _CHANCE = 1e-4  # below which a match is no accident
 _ODD = 1e-2  # the chance that a sample has a gap or a label that no other has
+_MISS = 10.0  # by which a cell that is neither sum nor mean multiplies that of a match
 _MOST = 10  # summaries at one end of a table
 _WINDOW = 1000  # rows that show what samples are like, and the most above a subtotal
 _COLUMNS = 12  # are evidence enough
@@ -106,7 +107,8 @@ def _subtotals(values: Values, priors: Float[np.ndarray, " n"]) -> list[int]:
         totals = np.nancumsum(group, axis=0)[:-1], np.cumsum(~np.isnan(group), axis=0)[:-1]
         slack = _slack(group[1:], *totals, _last_digit(group[:2]).min(axis=0))
         for size in np.flatnonzero(_mostly(~np.isnan(slack), group[1:])) + 1:
-            if _is_no_accident(group[size], slack[size - 1], group[:size], priors[start + size]):
+            prior = priors[start + size] * size  # any row so far could have matched
+            if _is_no_accident(group[size], slack[size - 1], group[:size], prior):
                 rows.append(start + size)
                 start += size + 1
                 break
@@ -122,14 +124,16 @@ def _at_the_end(
     found, digit = [], np.nanmin(_last_digit(values[:_WINDOW]), axis=0, initial=1)
     for end in range(len(values) - 1, max(len(values) - _MOST, 2) - 1, -1):
         samples, last = values[:end], np.arange(end, len(values))
-        slack = _slack(values[last], *(_totals(samples) + rest), digit)
+        sums, counts = _totals(samples) + rest
+        slack = _slack(values[last], sums, counts, digit)
         sure = [
             row
-            for row in last[_mostly(~np.isnan(slack), values[last])]
-            if _is_no_accident(values[row], slack[row - end], samples[-_WINDOW:], priors[row])
+            for row in last[_mostly(~np.isnan(slack), values[last])].tolist()
+            if _is_no_accident(values[row], slack[row - end], samples[-_WINDOW:], priors.item(row))
         ]
         if sure:
-            rows = [r for r in last if r in sure or _describes(values[r], samples, priors[r])]
+            others = [r for r in last.tolist() if _describes(values[r], samples, priors[r])]
+            rows = sorted({*sure, *others})
             found = max(found, rows, key=len)
     return found
 
@@ -148,11 +152,13 @@ def _rounding(values: np.ndarray) -> np.ndarray:
 
 
 def _slack(rows: Values, sums: np.ndarray, counts: np.ndarray, digit: Row) -> Values:
-    """The tolerance within which each cell is the sum or the mean, or NaN if it is neither."""
+    """The least tolerance within which each cell is the sum or the mean, or NaN if it is neither."""
     hidden = np.where(digit < 1, digit, 0) * np.sqrt(counts)  # samples may be shown rounded too
-    of_sums, of_means = (shown := _rounding(rows)) + hidden, shown + hidden / counts
-    slack = np.where(abs(rows - sums / counts) <= of_means, of_means, np.nan)
-    return np.where(abs(rows - sums) <= of_sums, of_sums, slack)
+    shown, slack = _rounding(rows), np.full(rows.shape, np.nan)
+    for statistic, extra in ((sums, hidden), (sums / counts, hidden / counts)):
+        for tolerance in (shown, shown + extra):
+            slack = np.fmin(slack, np.where(abs(rows - statistic) <= tolerance, tolerance, np.nan))
+    return slack
 
 
 def _mostly(hits: Bool[np.ndarray, "... d"], rows: np.ndarray) -> Bool[np.ndarray, "..."]:
@@ -160,17 +166,31 @@ def _mostly(hits: Bool[np.ndarray, "... d"], rows: np.ndarray) -> Bool[np.ndarra
 
 
 def _is_no_accident(row: Row, slack: Row, samples: Values, prior: float) -> bool:
+    """Whether a sample would hardly match so well. `prior` is the chance of its other traits."""
     if len(samples) < (2 if prior < 1 else 4):  # as in 0, 1, 2, 3
         return False
+    hits = ~np.isnan(slack)
+    misses = np.count_nonzero(~np.isnan(row) & ~hits)
+    row, slack, samples = row[hits], slack[hits], samples[:, hits]
+    # On a coarse grid a match is cheap, unless the row has digits that no sample has.
     steps = np.diff(np.sort([*samples, row], axis=0), axis=0)
-    step = np.min(steps, axis=0, where=steps > 0, initial=np.inf)  # on a grid, a match is cheap
+    step = np.min(steps, axis=0, where=steps > 0, initial=np.inf)
+    step[(len(samples) > 8) & (_last_digit(row) < np.nanmin(_last_digit(samples), axis=0))] = 0
     spread = np.fmax(np.nanstd(samples, axis=0), abs(row - np.nanmean(samples, axis=0)))
-    chance = np.fmax(slack, step) / spread
     beyond = (row > np.nanmax(samples, axis=0)) | (row < np.nanmin(samples, axis=0))
-    chance[beyond] *= min(3 / len(samples), 1)
-    chance = np.fmax(chance, np.mean(abs(samples - row) <= slack, axis=0))
-    chance = np.where(np.isnan(slack), 10, np.where(chance < 0.5, chance, 1))
-    return bool(prior * np.prod(chance, where=~np.isnan(row)) <= _CHANCE)
+    chance = np.fmax(slack, step) / spread * np.where(beyond, min(3 / len(samples), 1), 1)
+    chance = np.fmax(chance, np.mean(abs(samples - row) <= slack, axis=0)) / _own_share(samples)
+    return bool(prior * _MISS**misses * np.prod(chance, where=chance < 0.5) <= _CHANCE)
+
+
+def _own_share(samples: Values) -> Row:
+    """The share of each column's deviation that those before it do not explain.
+
+    Where columns move together, a match in one brings the others along.
+    """
+    centred = np.nan_to_num(samples - np.nanmean(samples, axis=0))
+    triangle = np.linalg.qr(np.pad(centred, ((0, centred.shape[1]), (0, 0))), "r")
+    return abs(np.diag(triangle)) / np.linalg.norm(centred, axis=0)
 
 
 def _describes(row: Row, samples: Values, prior: float) -> bool:

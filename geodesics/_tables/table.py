@@ -66,10 +66,8 @@ class Table:
         return self.cells[name]  # pyright: ignore[reportReturnType]
 
     def is_empty(self, name: str) -> bool:
-        def is_gap(cells: pd.Series) -> bool:
-            return bool(_is_missing(cells, MISSING).all())
-
-        return is_gap(self._column(name).head(_SAMPLE)) and is_gap(self._column(name))
+        cells = self._column(name)
+        return all(_is_missing(part, MISSING).all() for part in (cells.iloc[:1], cells))
 
     def is_numeric(self, name: str) -> bool:
         """Whether the column is meant to hold numbers, even if some cells are not."""

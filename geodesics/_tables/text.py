@@ -80,7 +80,8 @@ def read_text(
     empty, bare = body.empty_rows(cells, lines)
     if bare.any() and (~bare).sum() > 1 and (step := np.gcd.reduce(np.flatnonzero(~bare) + 1)) > 1:
         header.notes.append("Empty lines follow the header and every row, so they are not rows.")
-        cells, lines, empty = (each[step - 1 :: step] for each in (cells, lines, empty))
+        rows = slice(step - 1, None, step)
+        cells, lines, empty = cells.iloc[rows], lines[rows], empty[rows]
     return table_of(cells, header, lines, empty, decimal, separator)
 
 

@@ -81,6 +81,43 @@ def test_predict_numbers_the_rows_that_it_keeps(folder):
     assert json.loads(result.stdout)["predictions"]["source_row"] == [1, 3]
 
 
+@pytest.mark.parametrize("empty", ["", ",,"])
+def test_predict_keeps_answers_on_their_rows_across_an_empty_one(empty, folder, tmp_path):
+    (data := tmp_path / "new.csv").write_text(f"a,b,one\n0,7,1\n{empty}\n1e5,7,1\n\n")
+    assert "missing values (empty, NA or NaN), the first at row 2 (line 3)" in (
+        run("predict", folder / "run.nc", data).stderr
+    )
+    result = run("predict", folder / "run.nc", data, "--drop-missing", "--json")
+    assert json.loads(result.stdout)["predictions"]["source_row"] == [1, 3]
+
+
+def test_predict_counts_the_rows_far_outside_the_training_range(folder, tmp_path):
+    (data := tmp_path / "new.csv").write_text("a,b,one\n1.1e6,7,1\n0,7.01,1\n-9e6,7,1\n")
+    result = run("predict", folder / "run.nc", data, "--json")
+    assert json.loads(result.stdout)["far_rows"] == 2
+    assert "2 of 3 rows lie far outside" in result.stderr
+    assert "row 2 (line 3), column 'b'" in result.stderr
+    assert "far outside" not in run("predict", folder / "run.nc", folder / "data.tsv").stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "standardize"),
+    [([], None), (["--standardize"], True), (["--no-standardize"], False)],
+)
+def test_rank_leaves_the_units_and_the_split_to_the_library(
+    options, standardize, tmp_path, monkeypatch
+):
+    def record(inputs, targets, **passed):
+        assert inputs.tolist() == [[1.5], [4], [2]] and targets[:, 0].tolist() == [900, 50, 70]
+        assert passed["standardize"] is standardize and passed["groups"].tolist() == [0, 1, 0]
+        return "the estimate"
+
+    monkeypatch.setattr("geodesics._cli.rank.estimate_rank", record)
+    (data := tmp_path / "data.csv").write_text("a,y,nest\n1.5,900,7\n4,50,8\n2,70,7\n")
+    result = run("rank", data, "--targets", "y", "--groups", "nest", *options)
+    assert result.stdout == "the estimate\n"
+
+
 def test_predict_takes_a_geodesic_that_was_solved_from_arrays(solved, tmp_path):
     solved.save(tmp_path / "run.nc")
     np.savez(tmp_path / "x.npz", x=solved.problem.inputs)
@@ -101,6 +138,8 @@ def test_predict_takes_a_geodesic_that_was_solved_from_arrays(solved, tmp_path):
         ("solve data.tsv --targets y --out nowhere/run.nc", "folder does not exist"),
         ("solve data.tsv --targets y --out data.tsv", "would overwrite"),
         ("predict data.tsv data.tsv", "not a saved geodesic"),
+        ("solve data.tsv --targets y --sheet Data", "for workbooks"),
+        ("solve data.tsv --targets y --groups site --test-fraction 0.2", "of one group"),
         ("predict run.nc result.json", "no rows"),
         ("predict run.nc data.tsv --out run.nc", "would overwrite"),
         ("demo --out figure.txt", ".png"),

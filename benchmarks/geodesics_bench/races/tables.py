@@ -61,6 +61,6 @@ def run(kind: str, rows: int = 10**6, repeats: int = 5) -> list[Row]:
     peer, ours = (np.min(each, axis=0) for each in found.values())
     ratios = (ours / np.maximum(peer, 1e-9)).tolist()
     return [
-        {"table": kind, "rows": rows, "seconds": ours[0], "GB": ours[2] / 1e9}
+        {"table": kind, "rows": rows, "seconds": float(ours[0]), "GB": float(ours[2]) / 1e9}
         | dict(zip(("time / pandas", "CPU / pandas", "memory / pandas"), ratios, strict=True))
     ]

@@ -128,6 +128,8 @@ def ordinary_tables():
     yield np.vstack([rng.poisson(0.05, (200, 30)) * 9, np.zeros(30)])
     for rows, columns in itertools.product((3, 5, 12, 100), (1, 2, 5)):
         yield rng.integers(1, 6, (rows, columns))
+        for _ in range(4):  # columns that move together
+            yield (rng.normal(size=(rows, 1)) * rng.normal(0, 5, 3 * columns)).round(1)
         yield rng.normal(size=(rows, columns)).round(1)
 
 
@@ -177,6 +179,12 @@ def test_groups_stay_on_one_side_and_are_no_input(birds, read):
     task = read(birds.assign(nest=np.arange(40) // 4), "y", test_fraction=0.3, groups="nest")
     assert task.names["inputs"] == ["beak", "mass"] and len(set(task.groups)) == 7
     assert len(task.test) == 12 and not set(task.test["nest"]) & set(task.train["nest"])
+
+
+def test_groups_are_an_input_too_if_named(birds, read):
+    table = birds.assign(dose=np.arange(40) // 4 / 2)
+    task = read(table, "y", test_fraction=0.3, groups="dose", inputs="dose,mass")
+    assert len(task.test) == 12 and not set(task.test["dose"]) & set(task.train["dose"])
 
 
 def test_a_table_without_copies_keeps_the_split_of_release_0_1(birds, read):
