@@ -51,7 +51,7 @@ def warn_of_leaks(
     if share >= _NOTABLE:
         warnings.warn(
             f"About {share:.0%} of the held-out samples are {kind} of fitted ones, so the held-out "
-            "error may be far too low. Keep the versions of a sample on one side: analyze_layers "
+            "error may be too low. Keep the versions of a sample on one side: analyze_layers "
             "and estimate_rank do that for samples that share a value in `groups`.",
             stacklevel=3,
         )

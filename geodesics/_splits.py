@@ -41,7 +41,7 @@ def held_out(
     sizes, strata = np.bincount(groups), np.zeros(groups.max() + 1, int)
     if classes is not None:
         rarity = np.argsort(np.argsort(np.bincount(classes)))
-        strata = pd.Series(rarity[classes]).groupby(groups).min().to_numpy()
+        strata = np.asarray(pd.Series(rarity[classes]).groupby(groups).min())
     wanted = np.maximum(np.round(share * np.bincount(strata, sizes)), 1)[strata]
     queue = np.lexsort((order[firsts(groups)], sizes > wanted))  # what cannot fit comes last
     waiting = pd.Series(sizes[queue]).groupby(strata[queue])

@@ -116,8 +116,8 @@ def _mean_error(
     independent = sizes**2 / np.bincount(strata, np.bincount(units)[units])  # Kish's sample size
     # The Bayesian bootstrap, with half a sample more on each side. The plain one would make a
     # certainty of no errors among ten samples.
-    counts = np.stack([errors, 1 - errors]) * independent + 0.5 / len(sizes)
-    drawn = np.random.default_rng(0).beta(*counts, (50 * draws.resamples, len(sizes)))
+    misses, hits = np.stack([errors, 1 - errors]) * independent + 0.5 / len(sizes)
+    drawn = np.random.default_rng(0).beta(misses, hits, (50 * draws.resamples, len(sizes)))
     return errors.mean(), np.quantile(drawn.mean(axis=1), _BOUNDS)
 
 

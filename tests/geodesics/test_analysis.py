@@ -226,6 +226,14 @@ def test_the_command_reads_activations(tmp_path):
     assert "no array 'kind'" in command(tmp_path / "early.npz", "--labels", "kind").stderr
 
 
+def test_the_command_names_a_damaged_compressed_file(tmp_path):
+    np.savez_compressed(path := tmp_path / "layers.npz", hidden=Z.round(1), labels=S)
+    whole = path.read_bytes()
+    path.write_bytes(whole[:70] + b"\xff" * 40 + whole[110:])
+    result = command(path)
+    assert isinstance(result.exception, SystemExit) and "layers.npz" in result.stderr
+
+
 def test_the_command_reads_a_saved_run_on_its_own_samples_or_a_table(tmp_path):
     model = geo.FiniteLeakyResNet.init(6, 2, 1.0, 3, key=jax.random.key(0), activation="tanh")
     g = geo.certify(geo.Problem(Z, S > 0, activation="tanh", loss="cross_entropy"), model)

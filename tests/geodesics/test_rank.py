@@ -121,19 +121,20 @@ def test_bad_data_is_named(inputs, targets, message):
         geo.estimate_rank(inputs, targets)
 
 
-def test_the_command_standardises_mixed_units_and_warns_when_it_does_not(tmp_path):
+def test_the_command_standardises_mixed_units(tmp_path):
     table = pd.DataFrame(
         np.hstack(sheet()) * [1e4, 1, 1, 1e-3, 1, 1e5, 1, 1], columns=[*"abcdwxyz"]
     )
     table.to_csv(tmp_path / "data.csv", index=False)
     command = ["rank", str(tmp_path / "data.csv"), "--targets", "w,x,y,z", "--json"]
-    result = CliRunner().invoke(app, [*command, "--standardize", "--figure", f"{tmp_path}/r.png"])
+    result = CliRunner().invoke(app, [*command, "--figure", f"{tmp_path}/r.png"])
     answer = json.loads(result.stdout)
     assert (answer["rank"], answer["confident"], answer["pca_rank"]) == (2, True, 4)
     assert answer["evidence"][-1]["spectral_rank"] == 2 and answer["inputs"] == [*"abcd"]
+    assert answer["standardized"] == "inputs and targets"
     assert imread(tmp_path / "r.png").std() > 0
     refused = CliRunner().invoke(app, [*command, "--max-samples", "5"])
-    assert "'a' varies" in refused.stderr and "at least 20" in refused.stderr
+    assert "at least 20" in refused.stderr
 
 
 @pytest.mark.slow

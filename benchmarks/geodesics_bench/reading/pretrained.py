@@ -76,16 +76,16 @@ def _one_scale_error(layer: np.ndarray, labels: np.ndarray, test: np.ndarray) ->
     """Of the same probe if nothing is clipped or shrunk, by scikit-learn."""
     scaled = layer.astype(float) - layer[~test].mean(axis=0)
     scaled /= np.sqrt(np.mean(scaled[~test] ** 2))
-    model = LogisticRegression(C=1 / (PENALTY * np.sum(~test)), tol=1e-6, max_iter=5000)
+    model = LogisticRegression(C=1 / (PENALTY * np.sum(~test)), solver="newton-cg", tol=1e-5)
     return float(1 - model.fit(scaled[~test], labels[~test]).score(scaled[test], labels[test]))
 
 
 def first_tokens(texts: int = 64, length: int = 32) -> Findings:
-    """Which of the nine commonest tokens is this, if any? A fifth of the texts is held out."""
+    """Which of the 49 commonest tokens is this, if any? A fifth of the texts is held out."""
     stream, ids = _residual_stream(texts, length)
-    labels = np.where(np.isin(ids, np.argsort(np.bincount(ids), stable=True)[-9:]), ids, -1)
+    labels = np.where(np.isin(ids, np.argsort(np.bincount(ids), stable=True)[-49:]), ids, -1)
     text, position = np.divmod(np.arange(len(ids)), length)
-    layers, test, later = {k: stream[k] for k in (1, 2, 3, 6, 9, 11)}, text % 5 == 4, position > 0
+    layers, test, later = {k: stream[k] for k in (1, 3, 7, 11)}, text % 5 == 4, position > 0
     found = geo.analyze_layers(layers, labels, held_out=test)
     without = geo.analyze_layers(
         {k: layer[later] for k, layer in layers.items()}, labels[later], held_out=test[later]
