@@ -56,9 +56,9 @@ def gathered(
     if size == samples:
         return function(problem, 1.0, *columns)
     at = jax.jit(partial(on_chunk, function, problem, columns, size))  # so that it is traced once
-    zeros = nothing(*jax.eval_shape(at, jnp.int32(0)), samples)
+    zeros = nothing(jax.eval_shape(at, jnp.int32(0)), samples)
     count = jnp.int32(math.ceil(samples / size))
-    return lax.fori_loop(jnp.int32(0), count, lambda i, sums: added(*sums, *at(i), i), zeros)
+    return lax.fori_loop(jnp.int32(0), count, lambda i, sums: added(sums, at(i), i), zeros)
 
 
 def on_chunk(
@@ -83,8 +83,9 @@ def on_chunk(
     return jax.tree.map(lambda value: share * value, mean), each
 
 
-def nothing(mean: _Mean, each: _Each, samples: int) -> tuple[_Mean, _Each]:
+def nothing(found: tuple[_Mean, _Each], samples: int) -> tuple[_Mean, _Each]:
     """Zeros to which results like one chunk's can be added."""
+    mean, each = found
     return (
         jax.tree.map(jnp.zeros_like, mean),
         jax.tree.map(lambda part: jnp.zeros((*part.shape[:-1], samples), part.dtype), each),
@@ -92,13 +93,13 @@ def nothing(mean: _Mean, each: _Each, samples: int) -> tuple[_Mean, _Each]:
 
 
 def added(
-    total: _Mean, whole: _Each, mean: _Mean, each: _Each, index: Array
+    so_far: tuple[_Mean, _Each], found: tuple[_Mean, _Each], index: Array
 ) -> tuple[_Mean, _Each]:
     def place(whole: Array, part: Array) -> Array:
         start = jnp.minimum(index * part.shape[-1], whole.shape[-1] - part.shape[-1])
         return lax.dynamic_update_slice_in_dim(whole, part, start, -1)
 
-    return jax.tree.map(jnp.add, total, mean), jax.tree.map(place, whole, each)
+    return jax.tree.map(jnp.add, so_far[0], found[0]), jax.tree.map(place, so_far[1], found[1])
 
 
 def within(

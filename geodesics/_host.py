@@ -57,7 +57,7 @@ def drive(
             keep(found, False)
             display.show("solving for A and B", 0.9)
             found = refine(found)
-        size = np.count_nonzero(found.weights.lengths), found.finite
+        size = int(np.count_nonzero(found.weights.lengths)), found.finite
         keep(found, pace.checking(*size) > NEGLIGIBLE_WORK)
         display.show("fitting the momenta", 0.95)
         with contextlib.suppress(OutOfTimeError):

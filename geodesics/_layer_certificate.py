@@ -4,7 +4,7 @@ from functools import partial
 
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array
+from jaxtyping import Array, ArrayLike
 
 from geodesics import _dynamics as dynamics
 from geodesics._activations import Activation, ReLU, smoothed
@@ -22,7 +22,7 @@ from geodesics._weights import WeightPath
 
 
 def run_layers(
-    problem: Problem, weights: WeightPath, smoothing: Array, last: State | None = None
+    problem: Problem, weights: WeightPath, smoothing: ArrayLike, last: State | None = None
 ) -> tuple[State, dynamics.Moments, Trajectory]:
     """The A(1) and the moments that go with B, and the trajectory.
 

@@ -156,9 +156,9 @@ def verify(
     as integration error, which counts against the path.
     """
     measure = Partial(_measured, weights, _paired_runs(problem, smoothing, expected_error))
-    means, trajectory = gather(measure, problem)
-    found = _concluded(problem, weights, *means, mesh_objective, smoothing, tol)
-    return Verified(*found, trajectory)
+    (objectives, moments), trajectory = gather(measure, problem)
+    found = _concluded(problem, weights, objectives, moments, mesh_objective, smoothing, tol)
+    return Verified(*found, trajectory=trajectory)
 
 
 @kernel

@@ -15,6 +15,7 @@ from geodesics._direct.plan import Level
 from geodesics._direct.schemes import Euler, RungeKutta4
 from geodesics._problem import Problem
 
+_LAYERS, _CONTINUOUS = Level(Euler(), 1, 1), Level(RungeKutta4(), 1, 1)
 # What a certificate costs, in gradients. Adaptive steps are short wherever an entry meets a kink.
 _LAYERS_COST, _SMOOTH_COST, _KINKED_COST = 4, 100, 300
 _LONG = 3.0  # the nominal seconds from which a certificate is worth breaking up
@@ -23,7 +24,7 @@ _ENTRIES, _FEWEST_SAMPLES = 2**14, 64  # of one A in a piece, on a processor
 
 def gradient_work(problem: Problem, intervals: Any, finite: bool) -> Any:
     """In the nominal seconds of `Level.work`."""
-    return Level(Euler() if finite else RungeKutta4(), 1, 1).work(problem, intervals)
+    return (_LAYERS if finite else _CONTINUOUS).work(problem, intervals)
 
 
 def certificate_work(problem: Problem, intervals: float, finite: bool) -> float:
@@ -52,20 +53,17 @@ class Pieces(NamedTuple):
 
     def gathered(
         self, function: jax.tree_util.Partial, problem: Problem, *columns: Array, copies: int = 1
-    ) -> tuple[Any, Any]:
+    ) -> tuple:
         """As `gathered`."""
         if self.size == problem.samples:
             return _whole(function, problem, *columns, copies=copies)
-        count, total, whole = math.ceil(problem.samples / self.size), None, None
-        for index in map(jnp.int32, range(count)):
-            mean, each = _piece(function, problem, columns, self.size, index, copies)
-            jax.block_until_ready(mean)
-            # The first look comes before the large arrays, which may then not be needed.
-            self.look((int(index) + 1) / count)
-            if total is None:
-                total, whole = _nothing(mean, each, problem.samples)
-            total, whole = _added(total, whole, mean, each, index)
-        return total, whole
+        count, so_far = math.ceil(problem.samples / self.size), ()
+        for index in range(count):
+            found = _piece(function, problem, columns, self.size, jnp.int32(index), copies)
+            jax.block_until_ready(found)
+            self.look((index + 1) / count)  # before the large arrays, which may then not be needed
+            so_far = _added(so_far or _nothing(found, problem.samples), found, jnp.int32(index))
+        return so_far
 
 
 def staged(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -85,12 +83,7 @@ def _on_piece(
     return on_chunk(within(function, copies), problem, columns, size, index)
 
 
-_whole, _piece = (kernel(function, lambda *_: True) for function in (gathered, _on_piece))
-
-
-@kernel
-def _nothing(mean: Any, each: Any, samples: int) -> tuple[Any, Any]:
-    return nothing(mean, each, samples)
-
-
-_added = jax.jit(added, donate_argnums=1)
+_whole = kernel(gathered, runs_long=lambda *_: True)
+_piece = kernel(_on_piece, runs_long=lambda *_: True)
+_nothing = kernel(nothing)
+_added = jax.jit(added, donate_argnums=0)

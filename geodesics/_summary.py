@@ -29,15 +29,16 @@ def collapse_reason(geodesic: "Geodesic") -> str:
     price, gain = price_of_direction(problem), gain_of_direction(problem)
     measure = "the targets' largest variance" if problem.loss == "mse" else "the labels' entropy"
     cost = f"Carrying one direction through the depth costs about λD/2 = {price:.3g}"
+    scale = awkward_scale(problem)
+    awkward = f" Standardising the data may help too, since {scale}." if scale else ""
     if geodesic.outcome.reason in ("budget", "interrupted"):
-        why = "The search ended early, and may not have reached a better path."
+        why = "The search ended early, and may not have reached a better path." + awkward
     elif np.all(problem.targets == problem.targets[0]):
         why = "The targets are constant."
     elif price >= gain:
         why = f"{cost}, more than {measure}, {gain:.3g}. Lower weight_decay or depth."
-        if scale := awkward_scale(problem):
-            why += f" Or standardise the data, whose scale is awkward: {scale}."
-    elif scale := awkward_scale(problem):
+        why += awkward
+    elif scale:
         why = (
             f"The data's scale is a likely cause: {scale}. No path was found whose weights make "
             "up for that at less than they gain. Standardise the inputs"

@@ -25,7 +25,7 @@ def scores(task: Task, geodesic: Geodesic, deadline: Deadline) -> Scores:
         if not len(rows):
             continue
         if split == "train" and not geodesic.trajectory.missing:
-            used, outputs = rows, geodesic.problem.outputs(np.asarray(geodesic.trajectory.final)).T
+            used, outputs = rows, np.asarray(geodesic.problem.outputs(geodesic.trajectory.final)).T
         else:
             # The training rows say little, so they get no time that the test rows could use.
             used, outputs = _predicted(geodesic, encoding, rows, deadline, split == "test")
@@ -54,8 +54,8 @@ def _predicted(
     for start in tracked(range(0, len(rows), size), "predicting"):
         # The last batch reaches back to be as large as the others, and so compiles nothing.
         first, before = min(start, len(rows) - size), deadline.worked()
-        batch = apply_model(model, encoding.encode_inputs(rows[first : first + size]), False)
+        batch = apply_model(model, encoding.encode_inputs(rows.iloc[first : first + size]), False)
         outputs.append(batch[start - first :])
         if not all_rows or deadline.spare() < deadline.worked() - before:
             break
-    return rows[: sum(map(len, outputs))], np.concatenate(outputs)
+    return rows.head(sum(map(len, outputs))), np.concatenate(outputs)
