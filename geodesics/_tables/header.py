@@ -52,7 +52,7 @@ def find_header(preview: Sequence[Row], expected: Sequence[str], given: bool | N
         return Header(names, places[first], numeric, _skipped(preview, places[:first]))
 
     # Below a run of samples there is no header, whatever words turn up there.
-    samples = as_data & full & [len(cells) >= width for cells in rows]
+    samples = as_data & (votes[:, numeric] < 0).all(axis=1) & full
     above = range(len(rows) if given else min(len(rows), np.sum(np.cumsum(samples) < 2) + 1))
     found = [among(rows[k], expected) for k in above]
     best = max(above, key=lambda k: (len(found[k]), full[k], not (given or as_data[k])))

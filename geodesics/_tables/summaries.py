@@ -152,7 +152,7 @@ def _rounding(values: np.ndarray) -> np.ndarray:
 
 
 def _slack(rows: Values, sums: np.ndarray, counts: np.ndarray, digit: Row) -> Values:
-    """The least tolerance within which each cell is the sum or the mean, or NaN if it is neither."""
+    """The least tolerance within which each cell is the sum or the mean; NaN if it is neither."""
     hidden = np.where(digit < 1, digit, 0) * np.sqrt(counts)  # samples may be shown rounded too
     shown, slack = _rounding(rows), np.full(rows.shape, np.nan)
     for statistic, extra in ((sums, hidden), (sums / counts, hidden / counts)):

@@ -24,6 +24,7 @@ CLEAN = "size,mass,kind\n1.5,1200,ant\n2.25,-3,bee\n0.5,7e2,ant\n"
         CLEAN.replace("1200", '"1,200"').replace("-3", "−3"),
         CLEAN.replace(",", "  "),
         "# " + CLEAN,
+        "Site,4,\nYear,2020,\nkind,size,mass\nant,1.5,1200\nbee,2.25,-3\nant,0.5,7e2\n",
         "# " + CLEAN.replace(",", " "),
         'size mass kind\n"1" 1.5 1200 "ant"\n"2" 2.25 -3 "bee"\n"4" 0.5 7e2 "ant"\n',
         "size\tmass\tkind\t\nx\t1.5\t1200\tant\t\ny\t2.25\t-3\tbee\t\nz\t0.5\t7e2\tant\t\n",
