@@ -40,7 +40,8 @@ def solve(
     """Solve dy/dt = f(t, y, args) from ts[0] to ts[-1], with bc(y(ts[0]), y(ts[-1]), args) = 0.
 
     It works under `jit` and `vmap`, and has forward and reverse derivatives with respect to
-    `args`, the two ends, and whatever `f` and `bc` close over. They are NaN if the solve failed.
+    `args`, the two ends, and whatever `f` and `bc` close over. They are NaN if the solve failed,
+    or if they would move a jump in `f`.
 
     Args:
         f: returns the structure of y, which may be any pytree of arrays.
