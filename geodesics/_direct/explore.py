@@ -29,6 +29,7 @@ from geodesics._direct.transfer import relayered
 _ROUGH, _COMPARABLE, _SETTLED = 3e-2, 3e-3, 1e-3
 _STAGE_EVALUATIONS = 200
 _CONTENDER = 1.01  # an attempt within this factor of the best gets a finer stage
+_HOPEFUL_STAGES = 3
 _FLATTERY = 1.03  # the most by which a finer mesh may raise the best J
 _LAST_ADAPTATION = 12  # the stage of settling after which adaptive steps stay
 _SHARPENING = 0.6
@@ -82,6 +83,9 @@ def _review(search: Search) -> Search:
     )
 
     contender = (attempt.stage == attempt.last) & (candidate.score < _CONTENDER * old.score)
+    # Steep growth magnifies a mesh's error, so what beats collapse on its own gets finer ones too.
+    hopeful = old.collapsed & ~better & (_CONTENDER * stage.objective < old.score)
+    contender |= hopeful & (attempt.stage < attempt.last + _HOPEFUL_STAGES)
     going_on = settling | ~arrived | contender
     following = select(going_on, _continued(search, seen, candidate), _restarted(search))
     # A first attempt that is stopped on the way still jumps to the problem's depth.
