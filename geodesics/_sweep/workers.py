@@ -74,7 +74,8 @@ def client_of(scheduler: str) -> Any:
         )
     if security.require_encryption and not scheduler.startswith("tls://"):
         raise ValueError(f"Dask is set to require encryption, so {scheduler} must be tls://.")
-    return distributed.Client(scheduler, security=security)
+    # As the default client, it would have xarray lock our files on the cluster.
+    return distributed.Client(scheduler, security=security, set_as_default=False)
 
 
 class Cluster:
@@ -96,7 +97,7 @@ class Cluster:
         from distributed import wait
 
         self.look()
-        with contextlib.suppress(TimeoutError):
+        with self.client.as_current(), contextlib.suppress(TimeoutError):
             wait(futures, _POLL_SECONDS, return_when="FIRST_COMPLETED")
         return [future for future in futures if future.done()]
 
