@@ -1,6 +1,7 @@
 """Methods that solve the Hamiltonian system for A and B together, through bvpax."""
 
 import abc
+import operator
 
 import diffrax
 import equinox as eqx
@@ -39,7 +40,7 @@ class BoundaryMethod(eqx.Module):
     """
 
     direct: Direct = eqx.field(default_factory=Direct, kw_only=True)
-    intervals: int = eqx.field(static=True, default=256, kw_only=True)
+    intervals: int = eqx.field(static=True, default=256, kw_only=True, converter=operator.index)
 
     def __check_init__(self) -> None:
         if self.intervals < 2 * _FIRST_INTERVALS:

@@ -89,7 +89,7 @@ def certify(
 
 
 def _matrices(values: Any, problem: Problem, most_axes: int) -> Array:
-    array = checks.finite("W", values).astype(problem.dtype)
+    array = checks.finite("W", values, problem.dtype)
     if array.ndim > most_axes or array.shape[-2:] != (problem.width, problem.columns):
         raise ValueError(
             f"W has shape {array.shape}, but this problem's matrices are "

@@ -11,6 +11,7 @@ from bvpax import Mesh
 from geodesics import _checks as checks
 from geodesics import _dynamics as dynamics
 from geodesics._activations import Activation, as_activation
+from geodesics._arrays import as_floats
 from geodesics._integrate import State
 from geodesics._problem import Problem
 
@@ -62,7 +63,7 @@ def cost_of_identity(
             Zero gives ‖A σ(A)⁺‖², which counts every direction above rounding.
         relative: whether γ is `gamma` times the largest squared singular value, or `gamma` itself.
     """
-    A = jnp.asarray(A)
+    A = as_floats("A", A, samples=True)
     if A.ndim != 2:
         raise ValueError(f"A must have shape (samples, neurons), not {A.shape}.")
     checks.non_negative("gamma", gamma)

@@ -1,5 +1,6 @@
 """What the netCDF files share: checksums, a format's version, and the problem."""
 
+import io
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -53,7 +54,11 @@ def attributes_of(problem: Problem, name: str, version: int) -> dict[str, Any]:
 def write(dataset: xr.Dataset, path: str | PathLike[str], partial: Path | None = None) -> None:
     numbers = [name for name, array in dataset.items() if array.ndim and array.dtype.kind in "biuf"]
     checksums = {name: {"fletcher32": True} for name in numbers}
-    write_atomically(path, dataset.to_netcdf(engine="h5netcdf", encoding=checksums), partial)
+    # Not `to_netcdf`, which would ask any Dask client of the user's for a lock, and fail.
+    content = io.BytesIO()
+    with xr.backends.H5NetCDFStore.open(content, mode="w", lock=False) as store:
+        dataset.dump_to_store(store, encoding=checksums)
+    write_atomically(path, content.getbuffer(), partial)
 
 
 def read(path: str | PathLike[str], what: str) -> xr.Dataset:

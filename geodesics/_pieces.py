@@ -17,7 +17,7 @@ from geodesics._problem import Problem
 
 _LAYERS, _CONTINUOUS = Level(Euler(), 1, 1), Level(RungeKutta4(), 1, 1)
 # What a certificate costs, in gradients. Adaptive steps are short wherever an entry meets a kink.
-_LAYERS_COST, _SMOOTH_COST, _KINKED_COST = 4, 100, 300
+_LAYERS_COST, _SMOOTH_COST, _KINKED_COST = 4, 80, 200
 _LONG = 3.0  # the nominal seconds from which a certificate is worth breaking up
 _ENTRIES, _FEWEST_SAMPLES = 2**14, 64  # of one A in a piece, on a processor
 

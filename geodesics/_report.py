@@ -20,7 +20,7 @@ from geodesics._figures.collapse import plot_collapse
 from geodesics._figures.paths import plot_convergence, plot_paths
 from geodesics._figures.rank import plot_rank
 from geodesics._files import check_writable, write_atomically
-from geodesics._geodesic import Geodesic
+from geodesics._geodesic import Geodesic, with_trajectory
 from geodesics._netcdf import encoding_in
 from geodesics._progress import tracked
 from geodesics._summary import summary_rows
@@ -48,6 +48,7 @@ def _bottleneck(geodesic: Geodesic, along: xr.Dataset) -> dict[str, str]:
 
 
 def _of_geodesic(geodesic: Geodesic, gamma: float | None, progress: bool | None) -> dict[str, Any]:
+    geodesic = with_trajectory(geodesic)
     along = diagnose(geodesic, gamma=gamma, progress=progress)
     drawings = {
         "weights": partial(plot_spectra, along),

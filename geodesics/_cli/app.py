@@ -312,7 +312,13 @@ def report(
     out: Annotated[
         Path | None, Option(help="The page to write.", show_default="RUN.html, unless taken")
     ] = None,
-    gamma: Annotated[float, Option(help="For the costs of identity, relative to ‖K‖.")] = 1e-3,
+    gamma: Annotated[
+        float | None,
+        Option(
+            help="For the costs of identity, relative to ‖K‖.",
+            show_default="0.001, or less for small data",
+        ),
+    ] = None,
     as_json: AsJson = False,
     quiet: Quiet = False,
 ) -> None:

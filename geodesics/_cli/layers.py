@@ -11,6 +11,7 @@ import typer
 import xarray as xr
 
 from geodesics import _netcdf as netcdf
+from geodesics._arrays import require_columns_kept
 from geodesics._cli.destination import ANALYSIS, check_destination, figure_kind
 from geodesics._cli.output import note, plain
 from geodesics._cli.predict import input_rows, table_for
@@ -29,6 +30,7 @@ _HEADINGS = {
     "p": "p",
     "dimension": "features",
     "probe_error": "probe error",
+    "probe_balanced_error": "balanced",
     "probe_error_shuffled": "shuffled",
     "abstraction": "abstraction",
     "cross_context_accuracy": "across contexts",
@@ -130,6 +132,13 @@ def _on_table(geodesic: Geodesic, data: Path, request: Request) -> _Found:
     return _Found(geodesic, labels, np.column_stack(factors) if factors else None, groups, inputs)
 
 
+def _in(dtype: str, name: str, layer: np.ndarray) -> np.ndarray:
+    if layer.dtype.kind not in "biuf":  # the analysis refuses it by name
+        return layer
+    require_columns_kept(name, layer, dtype)
+    return layer.astype(dtype)
+
+
 def analysis(
     paths: list[Path], request: Request, seed: int, dtype: str, options: dict
 ) -> xr.Dataset:
@@ -140,10 +149,7 @@ def analysis(
         if not all(map(np.array_equal, one[1:], first[1:])):
             raise ValueError(f"{path} has other samples or labels than {paths[0]}.")
         if isinstance(one.source, dict):
-            cast = {
-                n: a.astype(dtype) if a.dtype.kind in "biuf" else a for n, a in one.source.items()
-            }
-            one = one._replace(source=cast)
+            one = one._replace(source={n: _in(dtype, n, a) for n, a in one.source.items()})
         found[path.stem if len({p.stem for p in paths}) == len(paths) else str(path)] = one
     first, sources = next(iter(found.values())), {name: each.source for name, each in found.items()}
     source, key = sources if len(sources) > 1 else first.source, jax.random.key(seed)

@@ -12,7 +12,7 @@ from geodesics._storage import geodesic_in
 from geodesics._sweep.dataset import is_sweep, sweep_in
 
 
-def report(run: Path, out: Path | None, gamma: float, as_json: bool, progress: bool) -> None:
+def report(run: Path, out: Path | None, gamma: float | None, as_json: bool, progress: bool) -> None:
     stored = netcdf.read(run, "a saved geodesic or sweep")
     source = sweep_in(stored, run) if is_sweep(stored) else geodesic_in(stored, run)
     out = out or unused_name(run.with_suffix(".html"))

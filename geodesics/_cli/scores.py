@@ -27,7 +27,7 @@ def scores(task: Task, geodesic: Geodesic, deadline: Deadline) -> Scores:
         if split == "train" and not geodesic.trajectory.missing:
             used, outputs = rows, np.asarray(geodesic.problem.outputs(geodesic.trajectory.final)).T
         else:
-            # The training rows say little, so they get no time that the test rows could use.
+            # One batch of training rows will do, which leaves the time to the test rows.
             used, outputs = _predicted(geodesic, encoding, rows, deadline, split == "test")
         predicted = encoding.decode(outputs).to_numpy()
         actual = encoding.decode(encoding.encode_targets(used)).to_numpy()

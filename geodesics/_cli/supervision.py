@@ -8,6 +8,7 @@ import contextvars
 import os
 import sys
 import threading
+import traceback
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from typing import Any, TypeVar
@@ -41,14 +42,17 @@ def supervised(work: Callable[[], _Result], overdue: Callable[[], bool]) -> _Res
 
 
 class Commands(typer.Typer):
-    """They end the process at once if work was left behind, for which Python would wait."""
+    """They end the process at once if work was left behind, under which Python could crash."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         try:
             return super().__call__(*args, **kwargs)
-        except SystemExit as end:
-            if any(thread.name == _WORKER for thread in threading.enumerate()):
-                sys.stdout.flush()
-                sys.stderr.flush()
-                os._exit(end.code if isinstance(end.code, int) else 1)
-            raise
+        except BaseException as end:
+            if not any(thread.name == _WORKER for thread in threading.enumerate()):
+                raise
+            if not isinstance(code := getattr(end, "code", None), int):
+                traceback.print_exc()
+                code = 1
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(code)

@@ -3,8 +3,10 @@
 import abc
 import dataclasses
 import math
+import operator
 from collections.abc import Callable
 from functools import partial
+from typing import SupportsIndex
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -189,6 +191,10 @@ class Minimiser(Method[Search]):
         return replace(search, budget=jnp.asarray(budget, search.problem.dtype))
 
 
+def _optional_index(value: SupportsIndex | None) -> int | None:
+    return None if value is None else operator.index(value)
+
+
 class Direct(Minimiser):
     """Minimise J over piecewise polynomial weights, by preconditioned L-BFGS.
 
@@ -203,10 +209,10 @@ class Direct(Minimiser):
             effort goes to one smooth problem, for which the path ends nearer to stationary.
     """
 
-    effort: float = eqx.field(static=True, default=1.0)
-    restarts: int | None = eqx.field(static=True, default=None)
-    intervals: int | None = eqx.field(static=True, default=None)
-    sharpen: bool = eqx.field(static=True, default=True)
+    effort: float = eqx.field(static=True, default=1.0, converter=float)
+    restarts: int | None = eqx.field(static=True, default=None, converter=_optional_index)
+    intervals: int | None = eqx.field(static=True, default=None, converter=_optional_index)
+    sharpen: bool = eqx.field(static=True, default=True, converter=bool)
 
     def __check_init__(self) -> None:
         if self.intervals is not None and self.intervals < 1:

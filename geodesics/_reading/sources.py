@@ -46,6 +46,11 @@ def layers_of(source: Any, inputs: Any, p: Any) -> Layered:
         if source._single().outcome.failed:
             raise ValueError(f"This solve failed, so it has no layers. {source.outcome.advice}")
         source = gather(source)
+        if inputs is None and (padding := np.sum(np.asarray(source.problem.sample_weights) == 0)):
+            raise ValueError(
+                f"{padding} of this geodesic's samples have no weight, and would count like the "
+                "others. Pass the rows to analyse as inputs, with their labels."
+            )
     elif inputs is None:
         raise ValueError("A network needs samples to run on. Pass them as inputs.")
     model = source.model if isinstance(source, Geodesic) else source

@@ -14,6 +14,7 @@ from jaxtyping import ArrayLike
 from bvpax.control import is_traced
 from bvpax.kernels import tracing
 from geodesics import _checks as checks
+from geodesics._arrays import as_floats
 from geodesics._direct.method import Direct
 from geodesics._interrupts import Interrupt, deferred_interrupt
 from geodesics._layers import Layers
@@ -88,7 +89,10 @@ def sweep(
     if isinstance(method, Layers):
         method.check(study.problem_at(deepest))
     settings = settings_of(problem, study.search_at(deepest), tol) | grid.values
-    settings |= {"held_out": study.held_out and digest(study.held_out), "warm_start": warm_start}
+    settings |= {
+        "held_out": study.held_out and digest(study.held_out),
+        "warm_start": bool(warm_start),
+    }
 
     with opened(folder, settings) as store:
         schedule = Schedule(study, grid, store, warm_start)
@@ -113,7 +117,8 @@ def _held_out(problem: Problem, inputs: Any, targets: Any) -> Rows:
             f"held_out has {given[0]} inputs and {given[1]} outputs or classes, but the problem "
             f"has {needed[0]} and {needed[1]}."
         )
-    return inputs.astype(problem.dtype), rows.astype(problem.dtype)
+    inputs, rows = (as_floats("held_out", x, problem.dtype, samples=True) for x in (inputs, rows))
+    return inputs, rows
 
 
 class _InterruptedError(Exception):

@@ -212,7 +212,7 @@ def test_the_command_names_the_credentials_that_it_lacks(tmp_path):
     assert result.exit_code == 1 and "DASK_DISTRIBUTED__COMM__TLS__CLIENT__KEY" in result.stderr
 
 
-def test_a_sweep_on_dask_survives_a_killed_worker(monkeypatch):
+def test_a_sweep_on_dask_survives_a_killed_worker(monkeypatch, tmp_path):
     def keep_and_kill(folder, job, record):
         keep(folder, job, record)
         busy = [worker for worker, tasks in client.processing().items() if tasks]
@@ -225,6 +225,8 @@ def test_a_sweep_on_dask_survives_a_killed_worker(monkeypatch):
     monkeypatch.setattr(Folder, "keep", keep_and_kill)
     with local_cluster(2) as cluster, Client(cluster) as client:
         there = geo.sweep(shared.problem(), **grid, client=client)
+        geo.save_sweep(there, tmp_path / "sweep.nc")  # xarray notices the client
+        assert geo.load_sweep(tmp_path / "sweep.nc").certified.all()
     assert killed and there.certified.all()
     xr.testing.assert_identical(there.drop_vars("seconds"), here.drop_vars("seconds"))
 
