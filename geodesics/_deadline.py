@@ -10,11 +10,11 @@ import jax
 
 from geodesics._interrupts import Interrupt, deferred_interrupt
 
-# The grace in which a solve ends: a share of `max_seconds` but no less than a second, or some
-# seconds after an interrupt. It is under half of what the manual promises, which leaves the rest
-# for a step that overruns and for saving.
-_GRACE_SHARE, _LEAST_GRACE, _INTERRUPT_GRACE = 0.1, 1.0, 4.0
-_OVERRUN = 1.5  # times the grace, after which a command no longer waits
+# The grace in which a solve ends: a share of `max_seconds`, or some seconds after an interrupt.
+# Twice that is still short of what the manual promises, which leaves time for saving.
+_GRACE_SHARE, _LEAST_GRACE, _INTERRUPT_GRACE = 0.05, 0.75, 3.0
+_OVERRUN = 2.0  # times the grace, after which a command no longer waits
+_SURE_SECONDS = 10.0  # of work, which no amount of tracing takes from a deadline that allows them
 
 
 class OutOfTimeError(Exception):
@@ -24,8 +24,8 @@ class OutOfTimeError(Exception):
 class _Stopwatch:
     """The time since it was made, without that in JAX's events of one kind. Those can nest."""
 
-    def __init__(self, event: str) -> None:
-        self.event, self.lock = event, threading.Lock()
+    def __init__(self, event: str, but: str | None) -> None:
+        self.event, self.but, self.lock = event, but, threading.Lock()
         self.began, self.paused, self.depth = time.monotonic(), 0.0, 0
 
     def pause(self, event: str, *_: object, **__: object) -> None:
@@ -33,9 +33,11 @@ class _Stopwatch:
             if event.startswith(self.event):
                 self.paused, self.depth = self._now(), self.depth + 1
 
-    def resume(self, event: str, *_: object, **__: object) -> None:
+    def resume(self, event: str, duration_secs: float, **_: object) -> None:
         with self.lock:
-            if event.startswith(self.event) and self.depth:
+            if event == self.but:
+                self.paused += duration_secs
+            elif event.startswith(self.event) and self.depth:
                 self.began, self.depth = time.monotonic() - self.paused, self.depth - 1
 
     def _now(self) -> float:
@@ -47,8 +49,8 @@ class _Stopwatch:
 
 
 @contextlib.contextmanager
-def _stopwatch(event: str) -> Iterator[_Stopwatch]:
-    watch = _Stopwatch(event)
+def _stopwatch(event: str, but: str | None = None) -> Iterator[_Stopwatch]:
+    watch = _Stopwatch(event, but)
     jax.monitoring.register_scalar_listener(watch.pause)
     jax.monitoring.register_event_duration_secs_listener(watch.resume)
     try:
@@ -61,20 +63,29 @@ def _stopwatch(event: str) -> Iterator[_Stopwatch]:
 class Deadline:
     """It does not count XLA's compilation, so a solve gets as far with any state of the cache.
 
-    Tracing counts against the search, since every new process pays for it, but not against the
-    grace, since ending early would not save it.
+    It does count tracing, and loading from the cache, which every new process pays for. `worked`
+    is the time without those too.
     """
 
     def __init__(
-        self, seconds: float, interrupt: Interrupt, elapsed: _Stopwatch, worked: _Stopwatch
+        self,
+        seconds: float,
+        spent: float,
+        interrupt: Interrupt,
+        elapsed: _Stopwatch,
+        worked: _Stopwatch,
     ) -> None:
-        self.seconds, self.interrupt = seconds, interrupt
-        self._elapsed, self.worked, self._interrupted = elapsed, worked, math.inf
+        self.seconds, self.interrupt, self.worked = seconds, interrupt, worked
+        self._given, self._elapsed, self._interrupted = max(seconds - spent, 0), elapsed, math.inf
 
     @property
     def left(self) -> float:
-        """The seconds for which the search may go on."""
-        return self.seconds - self._elapsed()
+        return self._given - self._elapsed()
+
+    @property
+    def tracing(self) -> float:
+        """The seconds that it has taken so far."""
+        return self._elapsed() - self.worked()
 
     @property
     def grace(self) -> float:
@@ -82,10 +93,11 @@ class Deadline:
 
     def spare(self, graces: float = 1.0) -> float:
         """The seconds in which everything must be over."""
+        worked = self.worked()
         if self.interrupt:
-            self._interrupted = min(self._interrupted, self.worked())
-        end = min(self.seconds + graces * self.grace, self._interrupted + graces * _INTERRUPT_GRACE)
-        return end - self.worked()
+            self._interrupted = min(self._interrupted, worked)
+        spare = max(self.left, min(self._given, _SURE_SECONDS) - worked) + graces * self.grace
+        return min(spare, self._interrupted + graces * _INTERRUPT_GRACE - worked)
 
     @property
     def overrun(self) -> bool:
@@ -97,10 +109,10 @@ def deadline_in(seconds: float | None, *terminations: int, spent: float = 0) -> 
     """Of the `seconds`, some may be `spent` already. `terminations` count as interrupts."""
     if seconds is not None and not seconds > 0:
         raise ValueError(f"max_seconds must be positive, not {seconds}.")
+    loading = "/jax/compilation_cache/cache_retrieval_time_sec"
     with (
         deferred_interrupt(*terminations) as interrupt,
-        _stopwatch("/jax/core/compile/backend_compile") as elapsed,
+        _stopwatch("/jax/core/compile/backend_compile", but=loading) as elapsed,
         _stopwatch("/jax/core/compile/") as worked,
     ):
-        left = math.inf if seconds is None else max(float(seconds) - spent, 0)
-        yield Deadline(left, interrupt, elapsed, worked)
+        yield Deadline(float(seconds or math.inf), spent, interrupt, elapsed, worked)

@@ -10,6 +10,7 @@ from geodesics._progress import Display
 
 NEGLIGIBLE_WORK = 0.25  # is done however late it is, so that a small problem is always checked
 _FITTING_SHARE = 0.1  # of `max_seconds`, for the steps that fit the momenta
+_MARGIN = 1.5  # on an estimate of the time for a certificate
 _MOST_RESERVED = 0.5  # of `max_seconds`. A certificate that needs more is not worth the search.
 
 
@@ -39,8 +40,10 @@ class Pace:
     def searching(self, intervals: int, finite: bool) -> float:
         """The seconds for the search. They leave time to check its path, if that is in reach."""
         deadline = self.deadline
-        reserve = max(1.5 * self.checking(intervals, finite) / self.speed - deadline.grace, 0)
-        left = deadline.left - reserve * (reserve < _MOST_RESERVED * deadline.seconds)
+        most, checking = _MOST_RESERVED * deadline.seconds, self.checking(intervals, finite)
+        # What follows the search takes about as long to trace as the search itself.
+        needed = deadline.tracing + _MARGIN * checking / self.speed * (checking / self.speed < most)
+        left = deadline.left - min(max(needed - deadline.grace, 0), most)
         left, self.speed = self._least(0 if deadline.interrupt else left, self.speed)
         return left
 
@@ -70,7 +73,7 @@ class Pace:
                 rate = 0.0
             share, then = done, now
             self.display.show(f"{doing}: {done:.0%} of the samples" if done else doing, done)
-            if done < 1 and self._least(self.deadline.spare() - rate * (1 - done) / 1.5)[0] < 0:
+            if done < 1 and self._least(self.deadline.spare() - rate * (1 - done) / _MARGIN)[0] < 0:
                 raise OutOfTimeError
 
         return Pieces.of(self.problem, intervals, finite, look)

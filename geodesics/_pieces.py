@@ -16,8 +16,8 @@ from geodesics._direct.schemes import Euler, RungeKutta4
 from geodesics._problem import Problem
 
 _LAYERS, _CONTINUOUS = Level(Euler(), 1, 1), Level(RungeKutta4(), 1, 1)
-# What a certificate costs, in gradients. Adaptive steps are short wherever an entry meets a kink.
-_LAYERS_COST, _SMOOTH_COST, _KINKED_COST = 4, 80, 200
+_LAYERS_COST, _CONTINUOUS_COST = 4, 80  # of a certificate, in gradients
+_KINKS_COST = 3000  # in gradients of one interval: whatever the mesh, each kink takes short steps
 _LONG = 3.0  # the nominal seconds from which a certificate is worth breaking up
 _ENTRIES, _FEWEST_SAMPLES = 2**14, 64  # of one A in a piece, on a processor
 
@@ -28,8 +28,9 @@ def gradient_work(problem: Problem, intervals: Any, finite: bool) -> Any:
 
 
 def certificate_work(problem: Problem, intervals: float, finite: bool) -> float:
-    continuous = _KINKED_COST if isinstance(problem.activation, ReLU) else _SMOOTH_COST
-    return (_LAYERS_COST if finite else continuous) * gradient_work(problem, intervals, finite)
+    kinks = _KINKS_COST * isinstance(problem.activation, ReLU)
+    passes = _LAYERS_COST * intervals if finite else _CONTINUOUS_COST * intervals + kinks
+    return gradient_work(problem, passes, finite)
 
 
 class Pieces(NamedTuple):

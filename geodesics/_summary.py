@@ -52,6 +52,13 @@ def collapse_reason(geodesic: "Geodesic") -> str:
     return f"The network only predicts {constant}. {why}"
 
 
+def _hindering_scale(geodesic: "Geodesic") -> str | None:
+    problem = geodesic.problem
+    if problem.shards:  # one process may print alone, and its samples are not all there are
+        return None
+    return awkward_scale(problem) if geodesic.objective > problem.constant_cost() / 2 else None
+
+
 def range_text(rank: float, ends: Sequence[float], tol: float) -> str:
     low, high = ends
     if np.isnan(low):
@@ -127,6 +134,10 @@ def summary_rows(geodesic: "Geodesic") -> dict[str, str]:
         rows["smoothing"] = f"±{certificate.smoothing:.1e}, for all but J, which is true ReLU's"
     if geodesic.collapsed:
         rows["collapsed"] = collapse_reason(geodesic)
+    elif scale := _hindering_scale(geodesic):
+        rows["scale"] = (
+            f"The fit is poor, and {scale}. Standardise the data, and a better path may be found."
+        )
     if not outcome.certified:
         rows["reason"] = str(outcome.advice)
     return rows

@@ -3,7 +3,7 @@
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array
+from jaxtyping import Array, ArrayLike, Float
 
 from bvpax.control import replace, with_dtype
 from bvpax.kernels import kernel
@@ -34,6 +34,23 @@ def unchecked(problem: Problem, best: Best, tol: float, reason: Reason) -> Geode
     return replace(geodesic, problem=problem)
 
 
+def _passes(problem: Problem, path: Path, finite: bool) -> Passes:
+    if finite:
+        return Passes(problem, Euler(), path)
+    return Passes(problem, RungeKutta4(), path.bisected())
+
+
+@kernel
+def rough_outputs(
+    geodesic: Geodesic, inputs: Float[ArrayLike, "n d_in"]
+) -> Float[Array, "n d_out"]:
+    """By fixed steps, which are far quicker than the model's own."""
+    problem, inputs = geodesic.problem, jnp.asarray(inputs, geodesic.problem.dtype)
+    path = Path.from_weights(geodesic.weights, problem.depth)
+    passes = _passes(replace(problem, inputs=inputs), path, geodesic.finite)
+    return problem.outputs(passes.final).T
+
+
 @kernel
 def _estimated(problem: Problem, best: Best, tol: Array, reason: Array) -> Geodesic:
     best = with_dtype(best, problem.dtype)
@@ -41,9 +58,7 @@ def _estimated(problem: Problem, best: Best, tol: Array, reason: Array) -> Geode
     if problem.shards or survey_size(problem) < problem.samples:
         # Not the survey's own samples, which a draft has been fitted to.
         problem = drawn(problem, survey_size(problem), jax.random.key(1))
-    passes = Passes(
-        problem, *((Euler(), path) if best.finite else (RungeKutta4(), path.bisected()))
-    )
+    passes = _passes(problem, path, best.finite)
     certificate = replace(Certificate.blank(tol.dtype, best.finite), tol=tol, smoothing=smoothing)
     ends = Trajectory.none(tol.dtype)._replace(final=passes.final)
     verified = Verified(passes.objective, jnp.full_like(tol, jnp.nan), certificate, ends)

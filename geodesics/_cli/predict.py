@@ -26,7 +26,7 @@ from geodesics._tables.select import default_inputs
 from geodesics._tables.table import Table
 from geodesics._tables.write import to_csv
 
-BATCH = 512
+_BATCH = 512
 _FAR = 0.5  # of the training range's width; for normal data, beyond about 5 deviations
 
 
@@ -36,15 +36,15 @@ def _applied(model: Network, batch: Float[np.ndarray, "n d_in"]) -> jax.Array:
 
 
 def apply_model(
-    model: Network, inputs: Float[np.ndarray, "n d_in"], progress: bool | None = None
+    model: Network, inputs: Float[np.ndarray, "n d_in"]
 ) -> Float[np.ndarray, "n d_out"]:
-    size = min(BATCH, len(inputs))
+    size = min(_BATCH, len(inputs))
     # Equal batches compile once.
     padded = np.pad(inputs, ((0, -len(inputs) % size), (0, 0)), mode="edge")
     batches = padded.astype(weight_path(model).coefficients.dtype).reshape(
         -1, size, inputs.shape[1]
     )
-    shown = tracked(batches, "predicting", progress)
+    shown = tracked(batches, "predicting")
     outputs = np.concatenate([np.asarray(_applied(model, batch)) for batch in shown])[: len(inputs)]
     if failures := int(np.sum(~np.isfinite(outputs).all(axis=1))):
         raise ValueError(f"The network overflows on {failures} rows. Check them for huge values.")

@@ -5,13 +5,18 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from geodesics._cli.predict import BATCH, apply_model
+from geodesics._cli.predict import apply_model
 from geodesics._cli.task import Task
 from geodesics._deadline import Deadline
 from geodesics._geodesic import Geodesic
-from geodesics._progress import tracked
+from geodesics._pace import NEGLIGIBLE_WORK
+from geodesics._pieces import certificate_work
 from geodesics._tables.encoding import Encoding
 from geodesics._tables.names import listing
+from geodesics._unchecked import rough_outputs
+
+_MODEL_COST = 4  # for a row, in certificates of one. The model integrates each row by itself.
+_HURRIED_ROWS = 4096
 
 
 class Scores(NamedTuple):
@@ -27,8 +32,7 @@ def scores(task: Task, geodesic: Geodesic, deadline: Deadline) -> Scores:
         if split == "train" and not geodesic.trajectory.missing:
             used, outputs = rows, np.asarray(geodesic.problem.outputs(geodesic.trajectory.final)).T
         else:
-            # One batch of training rows will do, which leaves the time to the test rows.
-            used, outputs = _predicted(geodesic, encoding, rows, deadline, split == "test")
+            used, outputs = _predicted(geodesic, encoding, rows, deadline)
         predicted = encoding.decode(outputs).to_numpy()
         actual = encoding.decode(encoding.encode_targets(used)).to_numpy()
         part = f", on a random {len(used)} of {len(rows)} rows" if len(used) < len(rows) else ""
@@ -46,16 +50,12 @@ def scores(task: Task, geodesic: Geodesic, deadline: Deadline) -> Scores:
 
 
 def _predicted(
-    geodesic: Geodesic, encoding: Encoding, rows: pd.DataFrame, deadline: Deadline, all_rows: bool
+    geodesic: Geodesic, encoding: Encoding, rows: pd.DataFrame, deadline: Deadline
 ) -> tuple[pd.DataFrame, np.ndarray]:
-    """Rows in a random order, at least one batch and as many as there is time for, with outputs."""
-    rows, model, outputs = rows.sample(frac=1, random_state=0), geodesic.model, []
-    size = min(BATCH, len(rows))
-    for start in tracked(range(0, len(rows), size), "predicting"):
-        # The last batch reaches back to be as large as the others, and so compiles nothing.
-        first, before = min(start, len(rows) - size), deadline.worked()
-        batch = apply_model(model, encoding.encode_inputs(rows.iloc[first : first + size]), False)
-        outputs.append(batch[start - first :])
-        if not all_rows or deadline.spare() < deadline.worked() - before:
-            break
-    return rows.head(sum(map(len, outputs))), np.concatenate(outputs)
+    """The rows that there is time for, and their outputs."""
+    problem = geodesic.problem
+    work = certificate_work(problem, len(geodesic.weights.lengths), geodesic.finite)
+    if _MODEL_COST * work * len(rows) / problem.samples < max(deadline.spare(), NEGLIGIBLE_WORK):
+        return rows, apply_model(geodesic.model, encoding.encode_inputs(rows))
+    rows = rows.sample(min(len(rows), _HURRIED_ROWS), random_state=0)
+    return rows, np.asarray(rough_outputs(geodesic, encoding.encode_inputs(rows)))

@@ -107,6 +107,8 @@ class Drafted(Method[Drafting]):
         return state._replace(search=self.method.certified(state.search, pieces))
 
     def status(self, state: Drafting) -> tuple[str, float]:
+        if state.drafting and state.draft.phase > Phase.SETTLE:
+            return "taking the draft to the whole problem", _SHARE
         text, done = self.method.status(state.running)
         return (f"draft, {text}", _SHARE * done) if state.drafting else (text, done)
 

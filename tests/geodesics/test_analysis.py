@@ -3,6 +3,7 @@
 import itertools
 import json
 
+import equinox as eqx
 import jax
 import numpy as np
 import pandas as pd
@@ -170,6 +171,9 @@ def test_a_geodesic_its_network_and_its_arrays_are_read_alike():
         assert own.p.size == (4 if g.finite else 11) and "abstraction" not in own
         xr.testing.assert_allclose(own, run)
         xr.testing.assert_allclose(own.drop_vars("p"), arrays)
+    padded = eqx.tree_at(lambda g: g.problem.sample_weights, g, np.arange(len(Z)) % 2.0)
+    with pytest.raises(ValueError, match="have no weight"):
+        geo.analyze_layers(padded, S)
 
 
 def test_pytorchs_tensors_have_their_channels_first(analysis):

@@ -13,6 +13,7 @@ import geodesics as geo
 from geodesics import _deadline, _host, _minima, _pace, _pieces
 from geodesics._progress import Display
 from geodesics._rank import fit
+from geodesics._unchecked import rough_outputs
 from geodesics_bench.problems import tanh_task
 
 pytestmark = pytest.mark.usefixtures("as_from_a_terminal")
@@ -29,7 +30,6 @@ def in_pieces(monkeypatch):
 @pytest.fixture
 def no_grace(monkeypatch):
     monkeypatch.setattr(_deadline, "_INTERRUPT_GRACE", 0)
-    monkeypatch.setattr(_deadline, "_LEAST_GRACE", 0)
     monkeypatch.setattr(_pace, "NEGLIGIBLE_WORK", 0)
 
 
@@ -123,6 +123,7 @@ def test_a_solve_with_no_time_for_another_step_returns_the_stage_under_way(
     penalty = g.problem.penalty(g.weights.squared_norm())
     assert g.objective == pytest.approx(float(g.problem.cost(outputs.T) + penalty), rel=1e-3)
     assert g.objective < 1.5 * solved.objective
+    np.testing.assert_allclose(rough_outputs(g, g.problem.inputs[:3]), outputs[:3], atol=1e-3)
 
 
 def test_the_clock_stops_for_compilation(monkeypatch):
@@ -144,8 +145,10 @@ def test_the_clock_stops_for_compilation(monkeypatch):
         finally:
             jax.monitoring.unregister_scalar_listener(slow_to_compile)
         assert now[0] == 113 and deadline.left == 60 - 5 - 10 - 3
-        assert deadline.spare() == pytest.approx(1.1 * 55 - 10) and not deadline.overrun
-        now[0] += 1.2 * 55 - 10
+        assert deadline.worked() == 10 and not deadline.overrun
+        now[0] += deadline.left
+        assert deadline.spare() > 0
+        now[0] += 60 / 6
         assert deadline.overrun
 
 
@@ -155,7 +158,7 @@ def test_the_search_leaves_time_for_a_certificate_that_is_in_reach():
         pace = _pace.Pace(problem, deadline, Display(False))
         needed = pace.checking(13, False)
         assert deadline.grace < needed and pace.searching(13, False) < 200 + deadline.grace - needed
-        assert pace.searching(130, False) > 190
+        assert pace.searching(1300, False) > 190
 
 
 def test_a_late_ctrl_c_is_not_lost(solved, monkeypatch):

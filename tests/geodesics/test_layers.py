@@ -10,7 +10,7 @@ import pytest
 from scipy.optimize import minimize_scalar
 
 import geodesics as geo
-from geodesics._summary import collapse_reason
+from geodesics._summary import collapse_reason, summary_rows
 from geodesics_bench.problems import linear_task, teacher
 
 GAINS = 2.0, 1.0, 0.5
@@ -247,6 +247,13 @@ def test_small_inputs_are_amplified_where_that_pays():
 def test_a_collapse_names_an_awkward_scale(options, message):
     g = geo.solve(scaled(**options), method=geo.Layers(4, restarts=0))
     assert g.collapsed and re.search(message, collapse_reason(g))
+
+
+def test_a_poor_fit_names_an_awkward_scale():
+    good = geo.solve(scaled(), method=geo.Layers(4, restarts=0))
+    poor = geo.certify(scaled(offset=np.array([-100, 0])), good)
+    assert not poor.collapsed and "input 0 lies around" in summary_rows(poor)["scale"]
+    assert "scale" not in summary_rows(good)
 
 
 def test_training_that_diverges_fails():
