@@ -62,7 +62,8 @@ def is_date(table: Table, name: str) -> bool:
     def spelled(form: str, digits: int) -> bool:
         if not 19 * 10 ** (digits - 2) <= low <= high < 21 * 10 ** (digits - 2) or any(values % 1):
             return False
-        return not pd.to_datetime(values.astype(np.int64), format=form, errors="coerce").hasnans
+        texts = values.astype(np.int64).astype(str)
+        return not pd.to_datetime(texts, format=form, errors="coerce").hasnans
 
     if spelled("%Y%m%d", 8) or spelled("%Y%m%d%H%M", 12) or spelled("%Y%m%d%H%M%S", 14):
         return timed or len(np.unique(values)) >= 10

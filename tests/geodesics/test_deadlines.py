@@ -29,7 +29,7 @@ def in_pieces(monkeypatch):
 
 @pytest.fixture
 def no_grace(monkeypatch):
-    monkeypatch.setattr(_deadline, "_INTERRUPT_GRACE", 0)
+    monkeypatch.setattr(_deadline, "_INTERRUPT_GRACE", -1)
     monkeypatch.setattr(_pace, "NEGLIGIBLE_WORK", 0)
 
 

@@ -221,6 +221,7 @@ def interrupted_after(rounds, monkeypatch, evaluations=150):
     [geo.Direct(restarts=1), geo.Layers(6, optimizer=optax.adam(0.01), epochs=2000, batch_size=3)],
 )
 @pytest.mark.usefixtures("as_from_a_terminal")
+@pytest.mark.filterwarnings("ignore:Ctrl-C ended the solve")
 def test_slices_of_a_solve_add_up_to_an_unbroken_one(
     method, softplus_problem, monkeypatch, tmp_path
 ):
@@ -418,6 +419,7 @@ def test_version_1_of_a_checkpoint_resumes_with_optax(monkeypatch, tmp_path):
 
 @pytest.mark.thorough
 @pytest.mark.usefixtures("as_from_a_terminal")
+@pytest.mark.filterwarnings("ignore:Ctrl-C ended the solve")
 def test_settling_with_a_sketch_resumes_exactly_and_stores_no_samples(monkeypatch, tmp_path):
     problem, method = geo.Problem(*tanh_task(2, 64), 4, 0.01), geo.Direct(restarts=0)
     whole = geo.solve(problem, method=method)

@@ -182,7 +182,8 @@ def test_ctrl_c_keeps_a_network_of_the_problems_depth(
         lambda *_: next(calls) == rounds and signal.raise_signal(signal.SIGINT),
     )
     problem = softplus_problem(8)
-    geodesic = geo.solve(problem)
+    with pytest.warns(UserWarning, match="Ctrl-C ended the solve"):
+        geodesic = geo.solve(problem)
     assert geodesic.outcome.reason == "interrupted"
     scipy = scipy_check(problem, geodesic.weights, "softplus4")
     assert geodesic.objective == pytest.approx(scipy.objective, rel=1e-6)
