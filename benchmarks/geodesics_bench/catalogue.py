@@ -222,7 +222,7 @@ BENCHMARKS = {
             for case in [
                 (200_000, 30),
                 (200_000, 30, None, 16),
-                (200_000, None, ("SIGINT", "settling")),
+                (200_000, None, ("SIGINT", "draft")),
                 (200_000, None, ("SIGTERM", "certifying")),
                 (600_000, 30),
                 (5000, 30),

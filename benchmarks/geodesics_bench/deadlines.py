@@ -47,7 +47,7 @@ def run(
 ) -> Row:
     """Twice, so that the second run finds its compiled programs."""
     options = ["--test-fraction", "0.1"]
-    options += ["--max-seconds", str(seconds)] if seconds else []
+    options += ["--max-seconds", str(seconds)] if seconds else ["--effort", "0.2"]
     options += ["--layers", str(layers)] if layers else []
     with tempfile.TemporaryDirectory() as name:
         folder, (inputs, targets, *_) = Path(name), teacher(20, 3, samples=samples * 10 // 9)
