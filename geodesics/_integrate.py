@@ -25,14 +25,11 @@ class Accuracy(NamedTuple):
     momenta: ArrayLike = 1.0  # and for B, whose errors are not magnified by 1/λ
 
 
-def _rms(values: Array) -> Array:
-    # Tolerances need no derivative, and this one has none at zero.
-    return jnp.sqrt(jnp.mean(lax.stop_gradient(values) ** 2))
-
-
-def _pooled_rms(tree: Any) -> Array:
+def _rms(tree: Any) -> Array:
     """Of a state, or of what `BacksolveAdjoint` integrates along with it."""
-    return _rms(jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(tree)]))
+    # Tolerances need no derivative, and this one has none at zero. Flattening would gather shards.
+    leaves = jax.tree.leaves(lax.stop_gradient(tree))
+    return jnp.sqrt(sum(jnp.sum(leaf**2) for leaf in leaves) / sum(leaf.size for leaf in leaves))
 
 
 def checked_adjoint(adjoint: Any) -> Any:
@@ -129,7 +126,7 @@ class Interval(eqx.Module):
         s0, s1 = jnp.asarray(s0, A.dtype), jnp.asarray(s1, A.dtype)
         # The second term serves a state that starts from zero.
         size = typical_size(A) + 1e-3 * _rms(self._field((s0 + s1) / 2, A))
-        return self._solve(A, s0, s1, size, _pooled_rms)
+        return self._solve(A, s0, s1, size, _rms)
 
     def sample(
         self, A: State, B: State, points: Float[Array, " points"]
