@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import xarray as xr
+from xarray.backends import H5NetCDFStore
 
 from geodesics._activations import NAMED, Activation, Softplus, as_activation, describe, probed
 from geodesics._files import header_of, write_atomically
@@ -56,7 +57,7 @@ def write(dataset: xr.Dataset, path: str | PathLike[str], partial: Path | None =
     checksums = {name: {"fletcher32": True} for name in numbers}
     # Not `to_netcdf`, which would ask any Dask client of the user's for a lock, and fail.
     content = io.BytesIO()
-    with xr.backends.H5NetCDFStore.open(content, mode="w", lock=False) as store:
+    with H5NetCDFStore.open(content, mode="w", lock=False) as store:
         dataset.dump_to_store(store, encoding=checksums)
     write_atomically(path, content.getbuffer(), partial)
 

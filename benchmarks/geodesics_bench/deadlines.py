@@ -28,7 +28,6 @@ def _ended(folder: Path, options: list[str], stop: tuple[str, str] | None) -> fl
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,
         text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         assert process.stderr
         if stop:
@@ -46,6 +45,8 @@ def run(
     samples: int, seconds: int | None, stop: tuple[str, str] | None = None, layers: int = 0
 ) -> Row:
     """Twice, so that the second run finds its compiled programs."""
+    # A shell's background job ignores Ctrl-C, and the command would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     options = ["--test-fraction", "0.1"]
     options += ["--max-seconds", str(seconds)] if seconds else ["--effort", "0.2"]
     options += ["--layers", str(layers)] if layers else []

@@ -46,11 +46,6 @@ def layers_of(source: Any, inputs: Any, p: Any) -> Layered:
         if source._single().outcome.failed:
             raise ValueError(f"This solve failed, so it has no layers. {source.outcome.advice}")
         source = gather(source)
-        if inputs is None and (padding := np.sum(np.asarray(source.problem.sample_weights) == 0)):
-            raise ValueError(
-                f"{padding} of this geodesic's samples have no weight, and would count like the "
-                "others. Pass the rows to analyse as inputs, with their labels."
-            )
     elif inputs is None:
         raise ValueError("A network needs samples to run on. Pass them as inputs.")
     model = source.model if isinstance(source, Geodesic) else source
@@ -61,7 +56,7 @@ def layers_of(source: Any, inputs: Any, p: Any) -> Layered:
     require_unmasked("p", p)
     p = np.ravel(p)
     states = (
-        source.A(p)
+        _own_states(source, p)
         if isinstance(source, Geodesic) and inputs is None
         else model.activations(inputs, p)
     )
@@ -69,6 +64,15 @@ def layers_of(source: Any, inputs: Any, p: Any) -> Layered:
     # Where a few of its directions dwarf the others, a leaky network has a bottleneck.
     arrays = dict(enumerate(np.asarray(states)))
     return Layered(arrays, p, model.activation, columns > width, shrink=False)
+
+
+def _own_states(geodesic: Geodesic, p: np.ndarray) -> Any:
+    if padding := np.sum(np.asarray(geodesic.problem.sample_weights) == 0):
+        raise ValueError(
+            f"{padding} of this geodesic's samples have no weight, and would count like the "
+            "others. Pass the rows to analyse as inputs, with their labels."
+        )
+    return geodesic.A(p)
 
 
 def _arrays(source: Any) -> dict:
