@@ -2,16 +2,11 @@
 
 import itertools
 import os
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-import pandas as pd
-import xarray as xr
-
 from geodesics._files import check_writable
-from geodesics._storage import FORMAT, SWEEP_FORMAT
-from geodesics._tables.write import as_text
 
 _UNSIGNED = {"jpg", "jpeg", "tif", "tiff", "webp", "avif", "gif", "raw", "rgba", "svgz"}
 
@@ -19,28 +14,6 @@ _UNSIGNED = {"jpg", "jpeg", "tif", "tiff", "webp", "avif", "gif", "raw", "rgba",
 class Kind(NamedTuple):
     name: str
     holds: Callable[[Path], bool]  # it may raise for a file of another kind
-
-
-def _netcdf(name: str, holds: Callable[[xr.Dataset], bool]) -> Kind:
-    def opened(path: Path) -> bool:
-        with xr.open_dataset(path, engine="h5netcdf", phony_dims="access") as dataset:
-            return holds(dataset)
-
-    return Kind(name, opened)
-
-
-GEODESIC = _netcdf("a saved geodesic", lambda dataset: dataset.attrs["format"] == FORMAT)
-SWEEP = _netcdf("a saved sweep", lambda dataset: dataset.attrs["format"] == SWEEP_FORMAT)
-ANALYSIS = _netcdf("an analysis of layers", lambda dataset: "probe_error" in dataset)
-# Every release's pages have this policy, which no page with a script or a stylesheet can have.
-REPORT = Kind("a report", lambda path: b"default-src 'none'; img-src data:;" in path.read_bytes())
-
-
-def predictions(columns: Collection[str]) -> Kind:
-    def holds(path: Path) -> bool:
-        return set(pd.read_csv(path, nrows=0).columns) <= set(map(as_text, columns))
-
-    return Kind("a file of these predictions", holds)
 
 
 def check_destination(out: Path, kind: Kind, *sources: Path) -> None:
@@ -76,14 +49,10 @@ def figure_kind(out: Path, *sources: Path) -> str:
     return kind
 
 
-def _names(path: Path) -> Iterator[Path]:
-    yield path
-    yield from (path.with_stem(f"{path.stem}-{n}") for n in itertools.count(2))
-
-
 def unused_name(path: Path) -> Path:
     """`path` or, if that is taken, the first of name-2, name-3 and so on that is not."""
-    return next(name for name in _names(path) if not os.path.lexists(name))
+    numbered = (path.with_stem(f"{path.stem}-{n}") for n in itertools.count(2))
+    return next(name for name in itertools.chain([path], numbered) if not os.path.lexists(name))
 
 
 def claimed_name(path: Path) -> Path:

@@ -12,9 +12,10 @@ import xarray as xr
 
 from geodesics import _netcdf as netcdf
 from geodesics._arrays import require_columns_kept
-from geodesics._cli.destination import ANALYSIS, check_destination, figure_kind
+from geodesics._cli.destination import check_destination, figure_kind
 from geodesics._cli.output import note, plain
 from geodesics._cli.predict import input_rows, table_for
+from geodesics._cli.results import ANALYSIS
 from geodesics._cli.task import classes_of, codes_of
 from geodesics._figures import style
 from geodesics._figures.layers import plot_layers

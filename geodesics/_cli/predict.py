@@ -12,8 +12,9 @@ import typer
 from jaxtyping import Float
 
 from bvpax.control import with_dtype
-from geodesics._cli.destination import check_destination, predictions
+from geodesics._cli.destination import check_destination
 from geodesics._cli.output import note
+from geodesics._cli.results import predictions
 from geodesics._files import write_atomically
 from geodesics._geodesic import Geodesic
 from geodesics._models import Network, weight_path

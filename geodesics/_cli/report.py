@@ -3,8 +3,9 @@
 from pathlib import Path
 
 from geodesics import _netcdf as netcdf
-from geodesics._cli.destination import REPORT, check_destination, unused_name
+from geodesics._cli.destination import check_destination, unused_name
 from geodesics._cli.output import print_result
+from geodesics._cli.results import REPORT
 from geodesics._cli.sweep import print_sweep
 from geodesics._geodesic import Geodesic
 from geodesics._report import write_report

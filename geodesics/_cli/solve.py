@@ -8,8 +8,9 @@ import jax
 
 from geodesics._activations import Softplus
 from geodesics._boundary import Collocation, MultipleShooting
-from geodesics._cli.destination import GEODESIC, check_destination, unused_name
+from geodesics._cli.destination import check_destination, unused_name
 from geodesics._cli.output import note, print_result
+from geodesics._cli.results import GEODESIC
 from geodesics._cli.safe import DEFAULT, Safe
 from geodesics._cli.scores import Scores, scores
 from geodesics._cli.setup import seconds_so_far

@@ -11,8 +11,9 @@ import pandas as pd
 import typer
 import xarray as xr
 
-from geodesics._cli.destination import SWEEP, check_destination
+from geodesics._cli.destination import check_destination
 from geodesics._cli.output import note, plain
+from geodesics._cli.results import SWEEP
 from geodesics._cli.supervision import supervised
 from geodesics._cli.task import Task
 from geodesics._deadline import deadline_in
