@@ -61,8 +61,8 @@ def run(name: str) -> Findings:
 
 def _residual_stream(texts: int, length: int) -> tuple[np.ndarray, np.ndarray]:
     """GPT-2's layers at every token of some of Python's documentation, and the tokens' ids."""
-    import torch
-    import transformers
+    import torch  # pyright: ignore[reportMissingImports]
+    import transformers  # pyright: ignore[reportMissingImports]
 
     words = re.findall(r"[A-Za-z,.]+", " ".join(topics.values()))[: texts * length]
     ids = transformers.AutoTokenizer.from_pretrained(TEXT)(" ".join(words), verbose=False)
