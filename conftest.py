@@ -8,7 +8,7 @@ import pytest
 from sybil import Sybil
 from sybil.parsers.markdown import PythonCodeBlockParser
 
-from bvpax.kernels import keep_room_for_programs
+from solvekit import keep_room_for_programs
 
 # Through the environment, so that workers and the commands under test share compiled programs.
 if "JAX_COMPILATION_CACHE_DIR" not in os.environ:

@@ -12,8 +12,8 @@ import numpy as np
 import xarray as xr
 from jaxtyping import Float
 
-from geodesics._extras import required
-from geodesics._progress import tracked
+from geodesics._base.extras import required
+from geodesics._base.progress import tracked
 from geodesics._reading.arrays import as_array
 from geodesics._reading.cells import abstraction, cross_context_accuracy
 

@@ -12,7 +12,7 @@ import typer
 from rich.console import Console
 from rich.table import Table
 
-from geodesics._extras import MissingExtraError, advice
+from geodesics._base.extras import MissingExtraError, advice
 from geodesics_bench.catalogue import BENCHMARKS
 from geodesics_bench.harness import Case, Findings, Row, hardware, measured, versions
 

@@ -8,13 +8,13 @@ import jax
 import jax.numpy as jnp
 
 import geodesics as geo
-from bvpax.control import replace
-from geodesics._derivative import with_derivatives
-from geodesics._direct.discrete import Path
+from geodesics._discrete.passes import Path
+from geodesics._search.derivative import with_derivatives
 from geodesics_bench import problems
 from geodesics_bench.harness import Row
 from geodesics_bench.settling import SETTLED, settled
 from geodesics_bench.tasks import TASKS
+from solvekit import replace
 
 _STEP = 2e-4  # relative, of the central differences
 
@@ -75,7 +75,7 @@ def slopes(name: str, effort: float = 1, evaluations: int = 4000) -> Row:
 
 def cost(samples: int, effort: float = 1) -> Row:
     """The fit's time beside the rest of a solve's, in a first call and once compiled."""
-    from geodesics import _host
+    from geodesics._search import host as _host
 
     inputs, targets, *_ = problems.teacher(10, 3, samples=samples)
     problem, fit, spent = (

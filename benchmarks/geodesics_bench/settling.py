@@ -11,13 +11,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
 import geodesics as geo
-from bvpax.control import replace
-from bvpax.kernels import kernel
-from geodesics._activations import smoothed
-from geodesics._direct.discrete import Passes, Path, Variables, evaluate
-from geodesics._direct.preconditioner import random_output_direction
-from geodesics._direct.schemes import RungeKutta4
-from geodesics._lbfgs import Descent, minimise
+from geodesics._discrete.passes import Passes, Path, Variables, evaluate
+from geodesics._discrete.preconditioner import random_output_direction
+from geodesics._discrete.schemes import RungeKutta4
+from geodesics._model.activations import smoothed
+from solvekit import Descent, kernel, minimise, replace
 
 SETTLED = 1e-5  # the gradient, scaled like the stationarity
 _SCHEME = RungeKutta4()

@@ -102,7 +102,7 @@ def solve(
     with command(distributed):
         from geodesics._cli import solve as job
         from geodesics._cli.task import read_task
-        from geodesics._tables.read import Layout
+        from geodesics._io.tables.read import Layout
 
         out = job.destination(out, data, checkpoint)
         table = data, targets, inputs, categorical, loss, drop_missing, decimal
@@ -166,7 +166,7 @@ def sweep(
         from geodesics._cli import sweep as job
         from geodesics._cli.solve import choose_method, pose
         from geodesics._cli.task import read_task
-        from geodesics._tables.read import Layout
+        from geodesics._io.tables.read import Layout
 
         grid = job.grid(depth=depth, weight_decay=weight_decay, width=width, seed=seed)
         out, folder = job.destinations(out, folder, data)
@@ -206,7 +206,7 @@ def predict(
     """Apply a saved geodesic to a table, and answer in the targets' units or labels."""
     with command():
         from geodesics._cli.predict import predict
-        from geodesics._tables.read import Layout
+        from geodesics._io.tables.read import Layout
 
         layout = Layout(header, sheet, summary_rows)
         predict(run, data, out, probabilities, drop_missing, decimal, layout, dtype, as_json)
@@ -246,7 +246,7 @@ def rank(
         from geodesics._cli import rank as job
         from geodesics._cli.destination import figure_kind
         from geodesics._cli.task import read_task
-        from geodesics._tables.read import Layout
+        from geodesics._io.tables.read import Layout
 
         kind = figure_kind(figure, data) if figure else ""
         table = data, targets, inputs, categorical, None, drop_missing, decimal
@@ -293,8 +293,8 @@ def layers(
     """Probe each layer for the labels, and measure its abstraction and its dimensions."""
     with command():
         from geodesics._cli import layers as job
+        from geodesics._io.tables.read import Layout
         from geodesics._reading.reduction import Reduction
-        from geodesics._tables.read import Layout
 
         kind = job.check_outputs(out, figure, [*sources, *([data] if data else [])])
         layout = Layout(header, sheet, summary_rows)

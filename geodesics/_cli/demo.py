@@ -5,14 +5,14 @@ from pathlib import Path
 import numpy as np
 import typer
 
-from geodesics._activations import Softplus
+from geodesics._base.files import write_atomically
 from geodesics._cli.destination import figure_kind
 from geodesics._cli.output import print_result
-from geodesics._files import write_atomically
-from geodesics._geodesic import Geodesic
-from geodesics._problem import Problem
-from geodesics._solve import solve
-from geodesics._summary import format_rows
+from geodesics._model.activations import Softplus
+from geodesics._model.problem import Problem
+from geodesics._result.geodesic import Geodesic
+from geodesics._result.summary import format_rows
+from geodesics._search.solve import solve
 
 
 def demo_problem(dtype: str) -> Problem:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from geodesics._files import check_writable
+from geodesics._base.files import check_writable
 
 _UNSIGNED = {"jpg", "jpeg", "tif", "tiff", "webp", "avif", "gif", "raw", "rgba", "svgz"}
 

@@ -10,8 +10,8 @@ import pandas as pd
 import typer
 import xarray as xr
 
-from geodesics import _netcdf as netcdf
-from geodesics._arrays import require_columns_kept
+from geodesics._base.arrays import require_columns_kept
+from geodesics._base.files import write_atomically
 from geodesics._cli.destination import check_destination, figure_kind
 from geodesics._cli.output import note, plain
 from geodesics._cli.predict import input_rows, table_for
@@ -19,12 +19,12 @@ from geodesics._cli.results import ANALYSIS
 from geodesics._cli.task import classes_of, codes_of
 from geodesics._figures import style
 from geodesics._figures.layers import plot_layers
-from geodesics._files import write_atomically
-from geodesics._geodesic import Geodesic
+from geodesics._io import netcdf
+from geodesics._io.storage import load
+from geodesics._io.tables.names import listing, name_key, split_names
+from geodesics._io.tables.read import Layout, read_arrays
 from geodesics._reading.analysis import analyze_layers
-from geodesics._storage import load
-from geodesics._tables.names import listing, name_key, split_names
-from geodesics._tables.read import Layout, read_arrays
+from geodesics._result.geodesic import Geodesic
 
 _USUAL_LABELS = "labels", "label", "concept", "targets", "target", "y"
 _HEADINGS = {

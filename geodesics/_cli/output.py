@@ -6,9 +6,9 @@ from typing import Any
 
 import typer
 
-from geodesics._certificate import SCALARS
-from geodesics._geodesic import Geodesic
-from geodesics._summary import collapse_reason, format_rows
+from geodesics._result.certificate import SCALARS
+from geodesics._result.geodesic import Geodesic
+from geodesics._result.summary import collapse_reason, format_rows
 
 
 def note(text: str) -> None:

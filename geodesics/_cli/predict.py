@@ -11,21 +11,21 @@ import pandas as pd
 import typer
 from jaxtyping import Float
 
-from bvpax.control import with_dtype
+from geodesics._base.files import write_atomically
+from geodesics._base.progress import tracked
 from geodesics._cli.destination import check_destination
 from geodesics._cli.output import note
 from geodesics._cli.results import predictions
-from geodesics._files import write_atomically
-from geodesics._geodesic import Geodesic
-from geodesics._models import Network, weight_path
-from geodesics._progress import tracked
-from geodesics._storage import load
-from geodesics._tables.encoding import Column, Encoding
-from geodesics._tables.names import listing
-from geodesics._tables.read import Layout, read_table
-from geodesics._tables.select import default_inputs
-from geodesics._tables.table import Table
-from geodesics._tables.write import to_csv
+from geodesics._io.storage import load
+from geodesics._io.tables.encoding import Column, Encoding
+from geodesics._io.tables.names import listing
+from geodesics._io.tables.read import Layout, read_table
+from geodesics._io.tables.select import default_inputs
+from geodesics._io.tables.table import Table
+from geodesics._io.tables.write import to_csv
+from geodesics._model.models import Network, weight_path
+from geodesics._result.geodesic import Geodesic
+from solvekit import with_dtype
 
 _BATCH = 512
 _FAR = 0.5  # of the training range's width; for normal data, beyond about 5 deviations

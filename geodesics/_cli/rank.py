@@ -7,14 +7,14 @@ import jax
 import numpy as np
 import typer
 
+from geodesics._base.files import write_atomically
 from geodesics._cli.output import note, plain
 from geodesics._cli.task import Task
 from geodesics._figures import style
 from geodesics._figures.rank import plot_rank
-from geodesics._files import write_atomically
+from geodesics._io.tables.encoding import Column, Encoding
 from geodesics._rank.estimate import estimate_rank
 from geodesics._rank.result import RankEstimate
-from geodesics._tables.encoding import Column, Encoding
 
 
 def _in_own_units(columns: tuple[Column, ...]) -> tuple[Column, ...]:

@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from geodesics import _netcdf as netcdf
 from geodesics._cli.destination import check_destination, unused_name
 from geodesics._cli.output import print_result
 from geodesics._cli.results import REPORT
 from geodesics._cli.sweep import print_sweep
-from geodesics._geodesic import Geodesic
-from geodesics._report import write_report
-from geodesics._storage import geodesic_in
+from geodesics._figures.report import write_report
+from geodesics._io import netcdf
+from geodesics._io.storage import geodesic_in
+from geodesics._result.geodesic import Geodesic
 from geodesics._sweep.dataset import is_sweep, sweep_in
 
 

@@ -7,8 +7,8 @@ import pandas as pd
 import xarray as xr
 
 from geodesics._cli.destination import Kind
-from geodesics._storage import FORMAT, SWEEP_FORMAT
-from geodesics._tables.write import as_text
+from geodesics._io.storage import FORMAT, SWEEP_FORMAT
+from geodesics._io.tables.write import as_text
 
 
 def _netcdf(name: str, holds: Callable[[xr.Dataset], bool]) -> Kind:

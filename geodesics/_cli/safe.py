@@ -7,18 +7,17 @@ from pathlib import Path
 
 import jax
 
-from bvpax.control import replace
-from geodesics import _netcdf as netcdf
-from geodesics._certificate import Trajectory
+from geodesics._base.interrupts import Interrupt
+from geodesics._base.outcome import Reason
 from geodesics._cli.destination import claimed_name
-from geodesics._geodesic import Geodesic
-from geodesics._host import trimmed
-from geodesics._interrupts import Interrupt
-from geodesics._outcome import Reason
-from geodesics._problem import Problem
-from geodesics._storage import dataset_of
-from geodesics._tables.encoding import Encoding
-from geodesics._unchecked import Best, unchecked
+from geodesics._io import netcdf
+from geodesics._io.storage import dataset_of
+from geodesics._io.tables.encoding import Encoding
+from geodesics._model.problem import Problem
+from geodesics._result.certificate import Trajectory
+from geodesics._result.geodesic import Geodesic, trimmed
+from geodesics._result.unchecked import Best, unchecked
+from solvekit import replace
 
 DEFAULT = Path("run.nc")
 

@@ -5,15 +5,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from geodesics._base.deadline import Deadline
 from geodesics._cli.predict import apply_model
 from geodesics._cli.task import Task
-from geodesics._deadline import Deadline
-from geodesics._geodesic import Geodesic
-from geodesics._pace import NEGLIGIBLE_WORK
-from geodesics._pieces import certificate_work
-from geodesics._tables.encoding import Encoding
-from geodesics._tables.names import listing
-from geodesics._unchecked import rough_outputs
+from geodesics._io.tables.encoding import Encoding
+from geodesics._io.tables.names import listing
+from geodesics._result.geodesic import Geodesic
+from geodesics._result.pieces import certificate_work
+from geodesics._result.unchecked import rough_outputs
+from geodesics._search.pace import NEGLIGIBLE_WORK
 
 _MODEL_COST = 4  # for a row, in certificates of one. The model integrates each row by itself.
 _HURRIED_ROWS = 4096

@@ -99,8 +99,8 @@ def command(distributed: bool = False) -> Iterator[None]:
     gc.set_threshold(100_000)  # importing and tracing make millions of objects that all stay
     import jax
 
-    from geodesics._extras import MissingExtraError
-    from geodesics._outcome import SolveError
+    from geodesics._base.extras import MissingExtraError
+    from geodesics._base.outcome import SolveError
 
     jax.config.update("jax_enable_x64", True)
     _keep_compiled_programs()

@@ -6,8 +6,8 @@ from typing import Any
 
 import jax
 
-from geodesics._activations import Softplus
-from geodesics._boundary import Collocation, MultipleShooting
+from geodesics._base.deadline import Deadline, deadline_in
+from geodesics._base.interrupts import TERMINATIONS
 from geodesics._cli.destination import check_destination, unused_name
 from geodesics._cli.output import note, print_result
 from geodesics._cli.results import GEODESIC
@@ -16,16 +16,16 @@ from geodesics._cli.scores import Scores, scores
 from geodesics._cli.setup import seconds_so_far
 from geodesics._cli.supervision import supervised
 from geodesics._cli.task import Task
-from geodesics._deadline import Deadline, deadline_in
-from geodesics._direct.method import Direct
-from geodesics._geodesic import Geodesic
-from geodesics._interrupts import TERMINATIONS
-from geodesics._layers import Layers
-from geodesics._problem import Problem
-from geodesics._sharding import gather, shard
-from geodesics._solve import Choice, checked, on_host, raised
-from geodesics._steps import Rule
-from geodesics._tables.names import listing
+from geodesics._io.tables.names import listing
+from geodesics._model.activations import Softplus
+from geodesics._model.problem import Problem
+from geodesics._model.steps import Rule
+from geodesics._result.geodesic import Geodesic
+from geodesics._result.placement import gather, shard
+from geodesics._search.boundary import Collocation, MultipleShooting
+from geodesics._search.direct import Direct
+from geodesics._search.layers import Layers
+from geodesics._search.solve import Choice, checked, on_host, raised
 
 _LEAST_WIDTH = 8  # a flow cannot fold, so a table of one or two columns needs room beside them
 

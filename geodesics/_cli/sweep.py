@@ -11,15 +11,15 @@ import pandas as pd
 import typer
 import xarray as xr
 
+from geodesics._base.deadline import deadline_in
+from geodesics._base.interrupts import TERMINATIONS
 from geodesics._cli.destination import check_destination
 from geodesics._cli.output import note, plain
 from geodesics._cli.results import SWEEP
 from geodesics._cli.supervision import supervised
 from geodesics._cli.task import Task
-from geodesics._deadline import deadline_in
-from geodesics._interrupts import TERMINATIONS
-from geodesics._problem import Problem
-from geodesics._summary import format_rows
+from geodesics._model.problem import Problem
+from geodesics._result.summary import format_rows
 from geodesics._sweep.dataset import save_sweep
 from geodesics._sweep.run import sweep
 from geodesics._sweep.summary import point_rows, points_of, summary_rows

@@ -9,13 +9,13 @@ import pandas as pd
 import psutil
 from jaxtyping import Bool, Int
 
-from geodesics import _splits as splits
+from geodesics._base import splits
 from geodesics._cli.output import note
-from geodesics._tables.encoding import Column, Encoding
-from geodesics._tables.identifiers import counts_rows
-from geodesics._tables.names import listing, split_names
-from geodesics._tables.read import USUAL_LAYOUT, Layout, read_table
-from geodesics._tables.select import Selection, select_columns
+from geodesics._io.tables.encoding import Column, Encoding
+from geodesics._io.tables.identifiers import counts_rows
+from geodesics._io.tables.names import listing, split_names
+from geodesics._io.tables.read import USUAL_LAYOUT, Layout, read_table
+from geodesics._io.tables.select import Selection, select_columns
 
 _LARGE_FILE = 10**8  # bytes, which can take some seconds
 _FEW_CLASSES = 20

@@ -7,8 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from geodesics._figures import style
-from geodesics._geodesic import Geodesic
-from geodesics._sharding import gather
+from geodesics._result.geodesic import Geodesic
+from geodesics._result.placement import gather
 
 _POINTS = 161
 _MOST_SAMPLES = 48

@@ -6,8 +6,8 @@ from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
 
 from geodesics._figures import style
-from geodesics._geodesic import Geodesic
-from geodesics._sharding import gather
+from geodesics._result.geodesic import Geodesic
+from geodesics._result.placement import gather
 
 _PARTS = 4  # of each interval, for a continuous path to look smooth
 

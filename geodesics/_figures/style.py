@@ -6,8 +6,8 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from geodesics._diagnostics import diagnose
-from geodesics._geodesic import Geodesic
+from geodesics._analysis.diagnostics import diagnose
+from geodesics._result.geodesic import Geodesic
 
 # Okabe and Ito's colours, which stay distinct with any colour vision.
 BLUE, ORANGE, GREEN, RED = "#0072B2", "#E69F00", "#009E73", "#D55E00"

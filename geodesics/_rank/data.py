@@ -6,9 +6,8 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int, PRNGKeyArray
 
-from geodesics import _checks as checks
-from geodesics import _splits as splits
-from geodesics._leaks import warn_of_leaks
+from geodesics._base import checks, splits
+from geodesics._base.leaks import warn_of_leaks
 from geodesics._rank.units import Samples, in_one_unit
 
 _LEAST_SAMPLES = 20

@@ -9,7 +9,7 @@ import xarray as xr
 from jax.typing import DTypeLike
 from jaxtyping import PRNGKeyArray
 
-from geodesics._progress import Display
+from geodesics._base.progress import Display
 from geodesics._rank import search
 from geodesics._rank.data import Task, prepare, regression_errors
 from geodesics._rank.fit import Fitter

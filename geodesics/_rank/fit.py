@@ -11,19 +11,19 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from geodesics._collapse import price_of_direction
-from geodesics._diagnostics import bottleneck, diagnose
-from geodesics._direct.plan import Level
-from geodesics._directions import Directions, directions
-from geodesics._energies import default_gamma
-from geodesics._geodesic import Geodesic
-from geodesics._interrupts import deferred_interrupt
-from geodesics._layers import Layers
-from geodesics._models import FiniteLeakyResNet, Network
-from geodesics._problem import Problem
+from geodesics._analysis.diagnostics import bottleneck, diagnose
+from geodesics._analysis.directions import Directions, directions
+from geodesics._base.interrupts import deferred_interrupt
+from geodesics._discrete.level import Level
+from geodesics._model.collapse import price_of_direction
+from geodesics._model.energies import default_gamma
+from geodesics._model.models import FiniteLeakyResNet, Network
+from geodesics._model.problem import Problem
+from geodesics._model.steps import Steps
 from geodesics._rank.data import Task
-from geodesics._solve import solve
-from geodesics._steps import Steps
+from geodesics._result.geodesic import Geodesic
+from geodesics._search.layers import Layers
+from geodesics._search.solve import solve
 
 _STEPS = Steps(40, "adaptive")
 _GRADIENTS = 900  # for one fit

@@ -4,9 +4,9 @@ import dataclasses
 
 import xarray as xr
 
-from geodesics._diagnostics import DESCRIPTIONS as ALONG
-from geodesics._geodesic import Geodesic
-from geodesics._summary import format_rows
+from geodesics._analysis.diagnostics import DESCRIPTIONS as ALONG
+from geodesics._result.geodesic import Geodesic
+from geodesics._result.summary import format_rows
 
 DESCRIPTIONS = {
     "directions": "directions worth more than the threshold",

@@ -10,11 +10,11 @@ import numpy as np
 import xarray as xr
 from jaxtyping import PRNGKeyArray
 
-from geodesics import _splits as splits
-from geodesics._activations import Activation, as_activation
-from geodesics._arrays import as_floats
-from geodesics._leaks import warn_of_leaks
-from geodesics._progress import Display
+from geodesics._base import splits
+from geodesics._base.arrays import as_floats
+from geodesics._base.leaks import warn_of_leaks
+from geodesics._base.progress import Display
+from geodesics._model.activations import Activation, as_activation
 from geodesics._reading.arrays import Labels
 from geodesics._reading.cells import Design
 from geodesics._reading.measures import drawn, rows_of

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
-from bvpax.control import is_traced
-from geodesics._arrays import require_columns_kept, require_unmasked
+from geodesics._base.arrays import require_columns_kept, require_unmasked
+from solvekit import is_traced
 
 AnyArray = np.ndarray | jax.Array
 

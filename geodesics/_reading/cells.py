@@ -12,12 +12,12 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Array, Float, Int
 
-from bvpax.control import frozen, is_traced
-from bvpax.kernels import kernel as compiled
-from geodesics import _splits as splits
+from geodesics._base import splits
 from geodesics._reading.arrays import Labels, as_features
 from geodesics._reading.probes import probe as logistic_probe
 from geodesics._reading.scaling import Scaling
+from solvekit import frozen, is_traced
+from solvekit import kernel as compiled
 
 Scalar = Float[Array, ""]
 _MOST_CELLS = 2000

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from geodesics._arrays import float_dtype, require_columns_kept, require_unmasked
+from geodesics._base.arrays import float_dtype, require_columns_kept, require_unmasked
 
 
 class AuxiliaryHeads(eqx.Module):

@@ -8,8 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from bvpax.kernels import kernel
-from geodesics._lbfgs import Descent, Point, minimise
+from solvekit import Descent, Point, kernel, minimise
 
 Parameters = Float[Array, "classes d+1"]  # the bias is the last column
 

@@ -10,16 +10,16 @@ import pandas as pd
 from jax import lax
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from bvpax.kernels import kernel
-from geodesics import _splits as splits
-from geodesics._activations import Activation
-from geodesics._arrays import require_unmasked
-from geodesics._energies import cost_of_identity, singular_values, stable_rank
+from geodesics._base import splits
+from geodesics._base.arrays import require_unmasked
+from geodesics._model.activations import Activation
+from geodesics._model.energies import cost_of_identity, singular_values, stable_rank
 from geodesics._reading.arrays import Labels
 from geodesics._reading.cells import Design, Units, scaled, score_of_features, transfer_of_features
 from geodesics._reading.probes import Probe, probe_layers
 from geodesics._reading.scaling import Scaling
 from geodesics._reading.sources import Layered
+from solvekit import kernel
 
 _BOUNDS = 0.025, 0.975
 _ENTRIES_AT_ONCE = 2**25  # of the layers that are probed in one call

@@ -11,12 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from bvpax.control import frozen, is_traced, replace
-from geodesics import _checks as checks
-from geodesics._leaks import spanning, warn_of_leaks
+from geodesics._base import checks
+from geodesics._base.leaks import spanning, warn_of_leaks
 from geodesics._reading.arrays import Labels, as_features
 from geodesics._reading.logistic import fitted
 from geodesics._reading.scaling import Scaling
+from solvekit import frozen, is_traced, replace
 
 PENALTY = 0.01
 

@@ -12,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from bvpax.control import is_traced
 from geodesics._reading.arrays import AnyArray
+from solvekit import is_traced
 
 Features = Float[AnyArray, "n d"]
 ByUnit = Float[AnyArray, " d"]

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from geodesics._activations import Activation, ReLU
-from geodesics._arrays import require_unmasked
-from geodesics._geodesic import Geodesic
-from geodesics._models import FiniteLeakyResNet, Network, weight_path
+from geodesics._base.arrays import require_unmasked
+from geodesics._model.activations import Activation, ReLU
+from geodesics._model.models import FiniteLeakyResNet, Network, weight_path
 from geodesics._reading.probes import named
-from geodesics._sharding import gather
+from geodesics._result.geodesic import Geodesic
+from geodesics._result.placement import gather
 
 _DEPTHS = 11  # of a continuous network, by default
 

@@ -14,20 +14,20 @@ import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array
 
-from bvpax.control import is_traced, replace
-from bvpax.kernels import kernel
-from geodesics import _checks as checks
-from geodesics._direct.method import Direct, Minimiser
-from geodesics._direct.plan import Level, Plan
-from geodesics._geodesic import network_of
-from geodesics._layers import Layers
-from geodesics._method import Method, State
-from geodesics._momenta import with_fitted_momenta
-from geodesics._problem import Problem
-from geodesics._solve import chain
+from geodesics._base import checks
+from geodesics._discrete.level import Level
+from geodesics._model.problem import Problem
+from geodesics._model.weights import WeightPath
+from geodesics._result.geodesic import network_of
+from geodesics._result.momenta import with_fitted_momenta
+from geodesics._search.direct import Direct, Minimiser
+from geodesics._search.layers import Layers
+from geodesics._search.method import Method, State
+from geodesics._search.plan import Plan
+from geodesics._search.solve import chain
 from geodesics._sweep.grid import Point
 from geodesics._sweep.measures import Measures, Record, Rows, measured
-from geodesics._weights import WeightPath
+from solvekit import is_traced, kernel, replace
 
 _ROUND_SECONDS = 1.0  # of compiled work between looks at the keyboard
 _LONGEST_ROUND = 10**4  # evaluations

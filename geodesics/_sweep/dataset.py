@@ -9,19 +9,19 @@ import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
-from bvpax.kernels import kernel
-from geodesics import _netcdf as netcdf
-from geodesics._between import retraced
-from geodesics._collapse import gain_of_direction
-from geodesics._diagnostics import DESCRIPTIONS
-from geodesics._energies import GAMMA, default_gamma, min_cost_of_identity
-from geodesics._files import check_format
-from geodesics._layers import Layers
-from geodesics._storage import SWEEP_FORMAT, VARIABLES, upgraded
+from geodesics._analysis.diagnostics import DESCRIPTIONS
+from geodesics._base.files import check_format
+from geodesics._io import netcdf
+from geodesics._io.storage import SWEEP_FORMAT, VARIABLES, upgraded
+from geodesics._model.collapse import gain_of_direction
+from geodesics._model.energies import GAMMA, default_gamma, min_cost_of_identity
+from geodesics._model.weights import WeightPath
+from geodesics._result.between import retraced
+from geodesics._search.layers import Layers
 from geodesics._sweep.grid import AXES, Job, Point
 from geodesics._sweep.measures import certificate_in, vouched
 from geodesics._sweep.paths import CERTIFIED, WEIGHTS, stacked
-from geodesics._weights import WeightPath
+from solvekit import kernel
 
 if TYPE_CHECKING:
     from geodesics._sweep.schedule import Schedule

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from os import PathLike
 from pathlib import Path
 
-from geodesics._files import (
+from geodesics._base.files import (
     check_format,
     exclusive,
     header_of,
@@ -16,11 +16,11 @@ from geodesics._files import (
     write_arrays,
     write_atomically,
 )
-from geodesics._settings import Settings, require_same
-from geodesics._storage import fields_of, unfitted
+from geodesics._io.storage import fields_of, unfitted
+from geodesics._model.weights import WeightPath
+from geodesics._search.settings import Settings, require_same
 from geodesics._sweep.grid import Job
 from geodesics._sweep.measures import Record, vouched
-from geodesics._weights import WeightPath
 
 FORMAT, FORMAT_VERSION = "representation-geodesic-sweep-folder", 2
 

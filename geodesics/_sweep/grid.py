@@ -7,8 +7,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from geodesics import _checks as checks
-from geodesics._problem import Problem
+from geodesics._base import checks
+from geodesics._model.problem import Problem
 
 AXES = "depth", "weight_decay", "width", "seed"
 _MOST_POINTS = 10**6

@@ -10,18 +10,18 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from geodesics._certificate import Certificate
-from geodesics._chunks import averaged
-from geodesics._diagnostics import bottleneck
-from geodesics._dynamics import through_layers
-from geodesics._energies import default_gamma
-from geodesics._geodesic import Geodesic
-from geodesics._integrate import State, through_intervals
-from geodesics._outcome import Reason
-from geodesics._path_certificate import accuracy_for
-from geodesics._problem import Problem
-from geodesics._storage import fields_of
-from geodesics._weights import WeightPath
+from geodesics._analysis.diagnostics import bottleneck
+from geodesics._base.outcome import Reason
+from geodesics._io.storage import fields_of
+from geodesics._model.chunks import averaged
+from geodesics._model.dynamics import through_layers
+from geodesics._model.energies import default_gamma
+from geodesics._model.integrate import State, through_intervals
+from geodesics._model.problem import Problem
+from geodesics._model.weights import WeightPath
+from geodesics._result.certificate import Certificate
+from geodesics._result.geodesic import Geodesic
+from geodesics._result.path_certificate import accuracy_for
 
 Rows = tuple[Array, Array]  # inputs and targets
 

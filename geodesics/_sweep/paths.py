@@ -6,17 +6,17 @@ import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
-from geodesics import _netcdf as netcdf
-from geodesics._activations import Activation
-from geodesics._between import retraced
-from geodesics._certificate import SCALARS, Certificate
-from geodesics._geodesic import Geodesic
-from geodesics._history import History
-from geodesics._momenta import with_fitted_momenta
-from geodesics._outcome import Outcome, Reason
-from geodesics._storage import VARIABLES, built, unfitted
+from geodesics._base.outcome import Outcome, Reason
+from geodesics._io import netcdf
+from geodesics._io.storage import VARIABLES, built, unfitted
+from geodesics._model.activations import Activation
+from geodesics._model.weights import WeightPath
+from geodesics._result.between import retraced
+from geodesics._result.certificate import SCALARS, Certificate
+from geodesics._result.geodesic import Geodesic
+from geodesics._result.history import History
+from geodesics._result.momenta import with_fitted_momenta
 from geodesics._sweep.grid import AXES
-from geodesics._weights import WeightPath
 
 # The variables that a sweep has as a saved geodesic does.
 CERTIFIED = ("objective", "hamiltonian", "unchecked_hamiltonian", "hamiltonian_range", *SCALARS)

@@ -11,17 +11,15 @@ import jax.numpy as jnp
 import xarray as xr
 from jaxtyping import ArrayLike
 
-from bvpax.control import is_traced
-from bvpax.kernels import tracing
-from geodesics import _checks as checks
-from geodesics._arrays import as_floats
-from geodesics._direct.method import Direct
-from geodesics._interrupts import Interrupt, deferred_interrupt
-from geodesics._layers import Layers
-from geodesics._problem import Problem
-from geodesics._progress import Display
-from geodesics._settings import settings_of
-from geodesics._shards import digest
+from geodesics._base import checks
+from geodesics._base.arrays import as_floats
+from geodesics._base.interrupts import Interrupt, deferred_interrupt
+from geodesics._base.progress import Display
+from geodesics._base.shards import digest
+from geodesics._model.problem import Problem
+from geodesics._search.direct import Direct
+from geodesics._search.layers import Layers
+from geodesics._search.settings import settings_of
 from geodesics._sweep.batch import Study
 from geodesics._sweep.dataset import dataset_of
 from geodesics._sweep.folder import opened
@@ -29,6 +27,7 @@ from geodesics._sweep.grid import Grid, Job
 from geodesics._sweep.measures import Rows
 from geodesics._sweep.schedule import Schedule
 from geodesics._sweep.workers import Cluster, ThisProcess
+from solvekit import is_traced, tracing
 
 Values = ArrayLike | list | tuple | range | None
 

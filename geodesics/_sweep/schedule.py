@@ -7,8 +7,8 @@ from collections.abc import Iterator
 import jax
 import numpy as np
 
-from geodesics._direct.plan import Plan
-from geodesics._outcome import Reason
+from geodesics._base.outcome import Reason
+from geodesics._search.plan import Plan
 from geodesics._sweep.batch import Batch, Start, Study
 from geodesics._sweep.folder import Folder
 from geodesics._sweep.grid import Grid, Job, Point

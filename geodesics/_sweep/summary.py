@@ -4,7 +4,7 @@ import collections
 
 import xarray as xr
 
-from geodesics._summary import range_text
+from geodesics._result.summary import range_text
 from geodesics._sweep.dataset import along_axes
 from geodesics._sweep.grid import AXES
 

@@ -10,7 +10,7 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from geodesics._extras import required
+from geodesics._base.extras import required
 from geodesics._sweep.batch import Batch, Study, room, solved
 from geodesics._sweep.grid import Point
 from geodesics._sweep.measures import Record

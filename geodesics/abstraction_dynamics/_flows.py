@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import optimistix
 from jaxtyping import Array, ArrayLike, Float
 
-from bvpax.kernels import kernel
-from geodesics import _checks as checks
-from geodesics._trajectory import checked_times, integrated, reached
+from geodesics._base import checks
+from geodesics._model.trajectory import checked_times, integrated, reached
 from geodesics.abstraction_dynamics._modes import Eigenvalues, eigenvalues, kernel_with, modes_of
 from geodesics.abstraction_dynamics._nonlinear import Kernel, Nonlinearity
+from solvekit import kernel
 
 
 def penalties(ridge: ArrayLike, weight_decay: ArrayLike, like: Array) -> tuple[Array, Array]:

@@ -9,8 +9,8 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 import bvpax
-from geodesics import _checks as checks
-from geodesics._outcome import SolveError
+from geodesics._base import checks
+from geodesics._base.outcome import SolveError
 
 _NODES = 9
 

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax.scipy.special import ndtr
 from jaxtyping import Array, ArrayLike, Float
 
-from geodesics._arrays import as_floats
+from geodesics._base.arrays import as_floats
 from geodesics.abstraction_dynamics._modes import eigenvalues
 
 Scores = Float[Array, "..."]

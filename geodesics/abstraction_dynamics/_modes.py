@@ -6,9 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from bvpax.control import is_traced
-from geodesics import _checks as checks
+from geodesics._base import checks
 from geodesics._reading.cells import Design
+from solvekit import is_traced
 
 MODES = "G", "S", "C", "SC", "I"  # the mean, concept, context, their product, and the rest
 

@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from bvpax.kernels import kernel
-from geodesics import _checks as checks
-from geodesics._trajectory import checked_times, integrated, reached
+from geodesics._base import checks
+from geodesics._model.trajectory import checked_times, integrated, reached
 from geodesics.abstraction_dynamics._flows import penalties
+from solvekit import kernel
 
 
 def trained_layers(

@@ -10,13 +10,12 @@ import optax
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from bvpax.control import is_traced, replace
-from bvpax.kernels import kernel
-from geodesics import _checks as checks
-from geodesics._arrays import as_floats
-from geodesics._layerwise import updated
-from geodesics._outcome import SolveError
-from geodesics._progress import tracked
+from geodesics._base import checks
+from geodesics._base.arrays import as_floats
+from geodesics._base.outcome import SolveError
+from geodesics._base.progress import tracked
+from geodesics._search.layerwise import updated
+from solvekit import is_traced, kernel, replace
 
 Field = Callable[[Array], Array]
 _Field = TypeVar("_Field", bound=Field)

@@ -8,13 +8,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from bvpax.kernels import kernel
-from geodesics import _checks as checks
-from geodesics._activations import Activation, as_activation
-from geodesics._arrays import as_floats
-from geodesics._dynamics import has_bias
-from geodesics._integrate import typical_size
-from geodesics._trajectory import checked_times, integrated, reached
+from geodesics._base import checks
+from geodesics._base.arrays import as_floats
+from geodesics._model.activations import Activation, as_activation
+from geodesics._model.dynamics import has_bias
+from geodesics._model.integrate import typical_size
+from geodesics._model.trajectory import checked_times, integrated, reached
+from solvekit import kernel
 
 
 class GradientFlow(eqx.Module):

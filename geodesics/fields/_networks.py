@@ -11,10 +11,10 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from bvpax.control import is_traced
-from geodesics import _checks as checks
-from geodesics._activations import Activation, as_activation
-from geodesics._arrays import as_floats
+from geodesics._base import checks
+from geodesics._base.arrays import as_floats
+from geodesics._model.activations import Activation, as_activation
+from solvekit import is_traced
 
 Vector = Float[Array, " d"]
 

@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from geodesics import _checks as checks
+from geodesics._base import checks
 from geodesics.fields._networks import ExplicitField, TiedField
 
 _POINTS_AT_ONCE = 64

@@ -5,8 +5,7 @@ from bvpax._result import RESULTS, SolveError
 from bvpax._shooting import MultipleShooting
 from bvpax._solution import Solution, Stats
 from bvpax._solve import continuation, solve
-from bvpax.legendre import gauss_rule, gauss_tableau, legendre_basis, lobatto_rule
-from bvpax.mesh import Mesh
+from solvekit import Mesh, gauss_rule, gauss_tableau, legendre_basis, lobatto_rule
 
 __all__ = [
     "RESULTS",

@@ -18,8 +18,7 @@ from bvpax._result import RESULTS
 from bvpax._review import Review, review
 from bvpax._state import Counts, Earlier, Found, State, Task
 from bvpax._system import Scalar
-from bvpax.control import first, replace, select, when
-from bvpax.mesh import Mesh
+from solvekit import Mesh, first, replace, select, when
 
 _MOST_MESHES = 500
 _MOST = Counts(retries=2, moves=12, full=5, noisy=3)  # pyright: ignore[reportArgumentType]

@@ -12,7 +12,7 @@ from jax.scipy.linalg import block_diag, solve_triangular
 from jaxtyping import Array, Float
 
 from bvpax._system import Vector
-from bvpax.mesh import Mesh
+from solvekit import Mesh
 
 Rows = Float[Array, "capacity size"]
 

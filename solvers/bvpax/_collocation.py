@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 from bvpax._method import Accuracy, Linearised, Method, Stages
 from bvpax._piecewise import Local, Points
 from bvpax._system import Field, Vector
-from bvpax.legendre import gauss_rule, gauss_tableau
+from solvekit import gauss_rule, gauss_tableau
 
 
 class Collocation(Method):

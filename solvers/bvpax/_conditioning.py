@@ -12,7 +12,7 @@ from bvpax._errors import generic, least_magnitude, local_errors, peak, unavoida
 from bvpax._method import Method
 from bvpax._piecewise import Values
 from bvpax._system import Scalar, Vector
-from bvpax.control import replace
+from solvekit import replace
 
 _PROBES = 2  # one random perturbation can miss the sensitive direction by luck
 # An amplification that changes by more than these on halving is a far larger one, dimly seen.

@@ -13,7 +13,7 @@ from bvpax._chain import Chain, Rows
 from bvpax._method import Accuracy, Linearised, Method, Stages
 from bvpax._piecewise import CHUNK, Points, Values, end_weights, interpolate
 from bvpax._system import Field, System, Vector
-from bvpax.mesh import Mesh
+from solvekit import Mesh
 
 Inner = Float[Array, "capacity stages size"]
 

@@ -13,7 +13,7 @@ from bvpax._chain import Rows
 from bvpax._equations import Equations, Jacobian
 from bvpax._piecewise import Piecewise, Values, end_weights
 from bvpax._system import Scalar, System, Vector
-from bvpax.control import replace
+from solvekit import replace
 
 
 class Errors(NamedTuple):

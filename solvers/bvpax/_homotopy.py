@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool
 
 from bvpax._piecewise import Piecewise
 from bvpax._system import Scalar, System, Vector, time_at
-from bvpax.control import replace
+from solvekit import replace
 
 _FARTHEST = 8  # decades of slowing
 _SHORTEST_SLOWING, _SHORTEST_MOVE = 2e-3, 1e-7  # steps; an argument can span decades from zero

@@ -19,7 +19,7 @@ from bvpax._piecewise import Values
 from bvpax._result import RESULTS
 from bvpax._state import Found, Task
 from bvpax._system import System
-from bvpax.control import frozen, replace, select
+from solvekit import frozen, replace, select
 
 
 def _collocation_like(method: Method) -> Collocation:

@@ -8,7 +8,7 @@ from jaxtyping import Array, Bool, Float
 
 from bvpax._piecewise import CHUNK, Piecewise, Values
 from bvpax._system import Scalar, System, Vector, time_at
-from bvpax.control import replace
+from solvekit import replace
 
 Bracket = Float[Array, " 2"]  # of positions from 0 to 1
 

@@ -13,7 +13,7 @@ from jaxtyping import Array, Bool, Int
 from bvpax._equations import Equations, Jacobian
 from bvpax._piecewise import Values
 from bvpax._system import Scalar
-from bvpax.control import first
+from solvekit import first
 
 _MOST_ITERATIONS = 60
 _LEAST_DAMPING = 1e-10

@@ -6,8 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from bvpax.legendre import legendre_basis
-from bvpax.mesh import Mesh
+from solvekit import Mesh, legendre_basis
 
 Points = tuple[float, ...]  # positions in [0, 1), or up to 1; the first is 0
 Local = Float[Array, "points size"]

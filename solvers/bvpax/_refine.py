@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from bvpax._system import System
-from bvpax.mesh import Mesh
+from solvekit import Mesh
 
 Demand = Float[Array, " capacity"]  # how many intervals each one should become
 

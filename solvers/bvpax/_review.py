@@ -15,7 +15,7 @@ from bvpax._refine import Demand
 from bvpax._result import RESULTS
 from bvpax._state import State, Task
 from bvpax._system import Scalar, time_at
-from bvpax.control import first, select
+from solvekit import first, select
 
 
 class Review(NamedTuple):

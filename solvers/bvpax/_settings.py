@@ -11,7 +11,7 @@ from bvpax._method import Method
 from bvpax._piecewise import Piecewise
 from bvpax._start import Start
 from bvpax._system import Scalar
-from bvpax.control import is_traced
+from solvekit import is_traced
 
 _DEFAULT_TOLERANCE = {"float32": 1e-3, "float64": 1e-6}
 _LEAST_TOLERANCE = 30  # in units of rounding

@@ -13,7 +13,7 @@ from jaxtyping import Array
 from bvpax._method import Accuracy, Linearised, Method, Stages
 from bvpax._piecewise import Local, Points
 from bvpax._system import Field, Vector
-from bvpax.legendre import lobatto_rule
+from solvekit import lobatto_rule
 
 _DEGREE = 6
 

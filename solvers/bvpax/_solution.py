@@ -13,7 +13,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree
 from bvpax._piecewise import Piecewise
 from bvpax._result import NAMES, RESULTS
 from bvpax._system import Unravel, time_at
-from bvpax.control import is_traced
+from solvekit import is_traced
 
 
 class Stats(NamedTuple):

@@ -20,8 +20,7 @@ from bvpax._solution import Solution, Stats, advice
 from bvpax._start import Start
 from bvpax._state import Task
 from bvpax._system import System
-from bvpax.control import first, is_traced, select
-from bvpax.kernels import kernel
+from solvekit import first, is_traced, kernel, select
 
 
 def solve(

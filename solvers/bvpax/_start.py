@@ -14,8 +14,7 @@ from bvpax._piecewise import CHUNK, Piecewise, Points
 from bvpax._refine import FEWEST_INTERVALS
 from bvpax._solution import Solution
 from bvpax._system import Unravel, Vector, time_at
-from bvpax.control import select
-from bvpax.mesh import Mesh
+from solvekit import Mesh, select
 
 
 class Start(NamedTuple):

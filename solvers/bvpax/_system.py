@@ -10,7 +10,7 @@ from jax import lax
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Float, PyTree
 
-from bvpax.mesh import Mesh
+from solvekit import Mesh
 
 Vector = Float[Array, " size"]
 Scalar = Float[Array, ""]

@@ -1,6 +1,51 @@
 """Numerical parts for solvers to stand on, which know nothing of what is being solved."""
 
 from solvekit._conjugate_gradients import Iterate, conjugate_gradients
+from solvekit._control import (
+    choose,
+    first,
+    frozen,
+    is_traced,
+    repeat,
+    replace,
+    select,
+    when,
+    with_dtype,
+)
+from solvekit._kernels import keep_room_for_programs, kernel, tracing
+from solvekit._lanczos import Eigenpair, least_eigenpair
+from solvekit._lbfgs import Descent, Memory, Metric, Point, minimise
+from solvekit._legendre import gauss_rule, gauss_tableau, legendre_basis, lobatto_rule
+from solvekit._mesh import Mesh
 from solvekit._sketch import OuterRows, Sketch
 
-__all__ = ["Iterate", "OuterRows", "Sketch", "conjugate_gradients"]
+__all__ = [
+    "Descent",
+    "Eigenpair",
+    "Iterate",
+    "Memory",
+    "Mesh",
+    "Metric",
+    "OuterRows",
+    "Point",
+    "Sketch",
+    "choose",
+    "conjugate_gradients",
+    "first",
+    "frozen",
+    "gauss_rule",
+    "gauss_tableau",
+    "is_traced",
+    "keep_room_for_programs",
+    "kernel",
+    "least_eigenpair",
+    "legendre_basis",
+    "lobatto_rule",
+    "minimise",
+    "repeat",
+    "replace",
+    "select",
+    "tracing",
+    "when",
+    "with_dtype",
+]

@@ -8,8 +8,8 @@ import pytest
 from typer.testing import CliRunner
 
 import geodesics as geo
-from geodesics._layer_certificate import layer_trajectory
-from geodesics._models import weight_path
+from geodesics._model.models import weight_path
+from geodesics._result.layer_certificate import layer_trajectory
 from geodesics_bench.bvp_problems import PROBLEMS
 from geodesics_bench.cli import app
 from geodesics_bench.problems import SOFTPLUS_REFERENCES, tanh_task

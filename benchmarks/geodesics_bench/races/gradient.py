@@ -9,10 +9,10 @@ from jax import lax
 from jaxtyping import Array
 
 from bvpax import Mesh
-from geodesics._direct.attempts import final_setting
-from geodesics._direct.discrete import Path, evaluate
-from geodesics._direct.schemes import Euler, RungeKutta4, Scheme
-from geodesics._problem import Problem
+from geodesics._discrete.passes import Path, evaluate
+from geodesics._discrete.schemes import Euler, RungeKutta4, Scheme
+from geodesics._model.problem import Problem
+from geodesics._search.attempts import final_setting
 from geodesics_bench.harness import Row
 from geodesics_bench.races import standard
 from geodesics_bench.races.timing import race

@@ -3,9 +3,9 @@
 import jax
 
 import geodesics as geo
-from geodesics._direct.attempts import final_setting
-from geodesics._direct.discrete import Path, evaluate
-from geodesics._direct.schemes import Euler, RungeKutta4
+from geodesics._discrete.passes import Path, evaluate
+from geodesics._discrete.schemes import Euler, RungeKutta4
+from geodesics._search.attempts import final_setting
 from geodesics_bench import problems
 from geodesics_bench.harness import Row
 from geodesics_bench.races.timing import race, timed

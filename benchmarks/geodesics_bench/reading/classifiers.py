@@ -9,7 +9,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from geodesics._progress import tracked
+from geodesics._base.progress import tracked
 
 
 class Digits(NamedTuple):

@@ -6,8 +6,8 @@ import jax
 import numpy as np
 
 import geodesics as geo
+from geodesics._base.progress import tracked
 from geodesics._figures import style
-from geodesics._progress import tracked
 from geodesics_bench.harness import Findings
 from geodesics_bench.reading.classifiers import glorot, leaky_relu
 

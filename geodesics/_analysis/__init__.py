@@ -1,0 +1,1 @@
+"""Measuring a path that has been found."""

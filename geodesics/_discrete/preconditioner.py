@@ -1,0 +1,77 @@
+"""A Kronecker-factored approximation of the Gauss–Newton Hessian on each interval."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from geodesics._discrete.passes import Passes, Variables, per_interval
+from geodesics._discrete.schemes import Euler, State
+from geodesics._model.dynamics import features, pad_rows
+from geodesics._model.problem import Problem
+
+# Intervals are treated as independent, which overstates the stiffness of all but smooth moves, so
+# it is divided by the first number. For the same reason, slowing a direction by more than the
+# second leaves its other moves too soft to converge.
+_CAUTIOUS = 100.0, 100.0
+# This puts spare neurons to use sooner. Without such neurons it finds worse minima.
+_BOLD = 8.0, 1e5
+
+
+class Preconditioner(eqx.Module):
+    left: Float[Array, "capacity 1 w columns"]
+    right: Float[Array, "capacity 1 columns columns"]
+    gains: Float[Array, "capacity 1 columns columns"]
+
+    @classmethod
+    def empty(cls, like: Variables) -> "Preconditioner":
+        capacity, _, _, columns = like.shape
+        square = jnp.zeros((capacity, 1, columns, columns), like.dtype)
+        return cls(jnp.zeros_like(like[:, :1]), square, square)
+
+    def __call__(self, gradient: Variables) -> Variables:
+        return self.left @ (self.gains * self._rotated(gradient)) @ self.right.mT
+
+    def squared_norm(self, gradient: Variables) -> Float[Array, ""]:
+        return jnp.sum(self.gains * self._rotated(gradient) ** 2)
+
+    def _rotated(self, gradient: Variables) -> Variables:
+        return self.left.mT @ gradient @ self.right
+
+
+def random_output_direction(problem: Problem, final: State, key: PRNGKeyArray) -> State:
+    """For each sample, a vector whose covariance is the Hessian of its share of the cost."""
+    # Not for a sharded problem's padding, so that the signs are those of one device.
+    signs = jax.random.rademacher(key, (problem.targets.shape[1], problem.samples), problem.dtype)
+    signs = jnp.pad(signs, ((0, 0), (0, len(problem.inputs) - problem.samples)))
+    if problem.loss == "mse":
+        direction = 2**0.5 * signs
+    else:
+        probabilities = problem.predictions(final)
+        scaled = jnp.sqrt(probabilities) * signs
+        direction = scaled - probabilities * jnp.sum(scaled, axis=0)
+    return pad_rows(direction * jnp.sqrt(problem.shares), problem.width)
+
+
+def kronecker_preconditioner(
+    passes: Passes, key: PRNGKeyArray, bold: bool = False
+) -> Preconditioner:
+    problem, mesh = passes.problem, passes.path.mesh
+    last = random_output_direction(problem, passes.final, key)
+    momenta, _ = passes.backward(last)
+    if isinstance(passes.scheme, Euler):  # a layer's weights meet the B that leaves it
+        momenta = passes.at_right_ends(momenta, last)
+
+    def factors(i: Array) -> tuple[Array, Array, Array]:
+        inputs = features(passes.states[i], problem.activation, problem.bias)
+        # Padded to go one after the other: batched LAPACK calls at once can deadlock a CPU.
+        outputs = pad_rows(momenta[i], len(inputs))
+        moments = jnp.stack([outputs @ outputs.T, (inputs * problem.shares) @ inputs.T])
+        values, vectors = jax.lax.map(jnp.linalg.eigh, moments)
+        return vectors[0, : problem.width], vectors[1], jnp.outer(*jnp.maximum(values, 0))
+
+    left, right, stiffness = mesh.map(factors)
+    damping, stiffest = _BOLD if bold else _CAUTIOUS
+    scale = problem.depth * mesh.lengths / (problem.weight_decay * damping)
+    gains = 1 / (1 + jnp.minimum(per_interval(scale) * stiffness[:, None], stiffest))
+    return Preconditioner(left[:, None], right[:, None], gains)

@@ -1,0 +1,80 @@
+"""Weights that vary with depth."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+
+from solvekit import Mesh, gauss_rule, legendre_basis
+
+
+def evaluate_polynomial(
+    coefficients: Float[Array, "terms w columns"], s: ArrayLike
+) -> Float[Array, "... w columns"]:
+    """One interval's weights at the positions `s`, which run from 0 to 1 across it."""
+    basis = legendre_basis(jnp.asarray(s, coefficients.dtype), len(coefficients) - 1)
+    return jnp.tensordot(basis, coefficients, axes=1, precision="highest")
+
+
+def fit_polynomial(values: Float[Array, "terms w columns"]) -> Float[Array, "terms w columns"]:
+    """The coefficients of the polynomial with these values at the Gauss points."""
+    nodes, shares = gauss_rule(len(values))
+    analysis = (legendre_basis(nodes, len(values) - 1).T * shares).astype(values.dtype)
+    return jnp.tensordot(analysis, values, axes=1, precision="highest")
+
+
+def restricted(
+    coefficients: Float[Array, "terms w columns"], s0: Array, s1: Array, degree: int
+) -> Float[Array, "degree+1 w columns"]:
+    """The same weights, in a coordinate that runs from 0 to 1 between the positions s0 and s1."""
+    nodes = gauss_rule(degree + 1)[0].astype(coefficients.dtype)
+    return fit_polynomial(evaluate_polynomial(coefficients, s0 + (s1 - s0) * nodes))
+
+
+def near_identity(
+    width: int, bias: bool, noise: ArrayLike, key: PRNGKeyArray, dtype: DTypeLike
+) -> Float[Array, "w columns"]:
+    """I + noise/√w. As W/D it nearly cancels the leak, so that the inputs reach the end."""
+    shape = (width, width + bias)
+    return jnp.eye(*shape, dtype=dtype) + noise / width**0.5 * jax.random.normal(key, shape, dtype)
+
+
+def layers_near_identity(
+    layers: int, width: int, bias: bool, key: PRNGKeyArray, dtype: DTypeLike
+) -> Float[Array, "layers w columns"]:
+    keys = jax.random.split(key, layers)
+    return jax.vmap(lambda key: near_identity(width, bias, 0.1, key, dtype))(keys)
+
+
+class WeightPath(eqx.Module):
+    """W(p) on [0, 1]: a polynomial on each interval of a mesh, with jumps at the nodes.
+
+    Attributes:
+        lengths: of the intervals, up to a common factor. Zeros at the end are padding. They get
+            no gradient, and only their ratios count, so an optimiser leaves the mesh as it is.
+        coefficients: in the Legendre basis that is orthonormal on each interval, scaled to [0, 1].
+    """
+
+    lengths: Float[Array, " intervals"]
+    coefficients: Float[Array, "intervals terms w columns"]
+
+    @classmethod
+    def constant(cls, W: Float[Array, "w columns"], mesh: Mesh, degree: int) -> "WeightPath":
+        coefficients = jnp.zeros((mesh.capacity, degree + 1, *W.shape), W.dtype)
+        return cls(mesh.lengths, coefficients.at[:, 0].set(W))
+
+    @property
+    def mesh(self) -> Mesh:
+        ends = jnp.cumsum(jax.lax.stop_gradient(self.lengths))
+        nodes = jnp.where(self.lengths > 0, ends / ends[-1], 1)
+        return Mesh(jnp.pad(nodes, (1, 0)), jnp.sum(self.lengths > 0, dtype=jnp.int32))
+
+    def __call__(self, p: ArrayLike) -> Float[Array, "w columns"]:
+        """W(p), continuous from the right."""
+        index, s = self.mesh.locate(jnp.asarray(p, self.lengths.dtype))
+        return evaluate_polynomial(self.coefficients[index], s)
+
+    def squared_norm(self) -> Float[Array, ""]:
+        """∫‖W(p)‖² dp."""
+        return jnp.sum(self.mesh.lengths * jnp.sum(self.coefficients**2, axis=(1, 2, 3)))

@@ -1,0 +1,1 @@
+"""A path, and how far to trust it."""

@@ -1,0 +1,204 @@
+"""What a certificate says of a path, whether the network is continuous or finite."""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import DTypeLike
+from jaxtyping import Array, ArrayLike, Bool, Float
+
+from geodesics._model.activations import ReLU
+from geodesics._model.chunks import gathered
+from geodesics._model.integrate import State
+from geodesics._model.problem import Problem
+from geodesics._model.weights import WeightPath
+
+# Beyond either, the path is too far from any geodesic of the problem for its H to say anything. At
+# a shifted stationarity of 0.07, −2H/D has missed the slope of J by 1.
+RESOLVED_STATIONARITY, RESOLVED_SHIFT = 0.05, 0.05
+# The fields of a certificate that are one number each.
+SCALARS = (
+    "stationarity",
+    "drift",
+    "objective_error",
+    "tol",
+    "shift",
+    "shifted_stationarity",
+    "smoothing",
+)
+
+_Mean = TypeVar("_Mean")
+
+
+class Certificate(eqx.Module):
+    """How far a path is from a geodesic. Each error includes that of the integration behind it.
+
+    The first three judge the path by the momenta of the problem's own targets. Unless they pass,
+    the result has fitted momenta, which are those of slightly different targets.
+
+    Attributes:
+        stationarity: ‖W − D·B σ(A)ᵀ‖ / max(‖W‖, 1), with norms in L²(0, 1).
+        drift: (max − min over p of −2H/D) / max(1, |2H/D|).
+        objective_error: |J − J on the mesh| / J.
+        tol: what all three must meet for the path to be certified.
+        shift: how far the fitted momenta's targets are from the problem's, relative to their
+            norm. It is zero where nothing was fitted.
+        shifted_stationarity: the stationarity for those targets.
+        hamiltonian_range: the least and greatest H along the path, with the result's momenta.
+        smoothing: for ReLU, the half-width of the rounded kink that B, H, the drift and both
+            stationarities refer to. Zero for other activations.
+        finite: whether this is a finite network. That does not conserve H, so its drift is only
+            reported.
+    """
+
+    stationarity: Float[Array, ""]
+    drift: Float[Array, ""]
+    objective_error: Float[Array, ""]
+    tol: Float[Array, ""]
+    shift: Float[Array, ""]
+    shifted_stationarity: Float[Array, ""]
+    hamiltonian_range: Float[Array, " 2"]
+    smoothing: Float[Array, ""]
+    finite: bool = eqx.field(static=True, default=False)
+
+    @classmethod
+    def blank(cls, dtype: DTypeLike, finite: bool) -> "Certificate":
+        nan = jnp.full((), jnp.nan, dtype)
+        return cls(nan, nan, nan, nan, nan, nan, jnp.stack([nan, nan]), nan, finite)
+
+    @property
+    def complete(self) -> Bool[Array, ""]:
+        """Whether all samples were checked. If time ran out first, every error here is NaN."""
+        return ~jnp.isnan(self.stationarity)
+
+    @property
+    def worst(self) -> Float[Array, ""]:
+        worst = jnp.maximum(self.stationarity, self.objective_error)
+        return worst if self.finite else jnp.maximum(worst, self.drift)
+
+    @property
+    def passed(self) -> Bool[Array, ""]:
+        return self.worst <= self.tol
+
+    @property
+    def resolved(self) -> Bool[Array, ""]:
+        """Whether the path is nearly stationary for nearly the right targets, so that H counts."""
+        near = (self.shifted_stationarity <= RESOLVED_STATIONARITY) & (self.shift <= RESOLVED_SHIFT)
+        return self.passed | near
+
+    def vouched(self, value: ArrayLike) -> Array:
+        """A value that comes from the momenta, or NaN unless they are resolved."""
+        return jnp.where(self.resolved, value, jnp.nan)
+
+    def rank_range(self, hamiltonian: ArrayLike, depth: ArrayLike) -> Float[Array, " 2"]:
+        """What can be said of −2H/D: one value twice, a range around it, or NaN."""
+        scale = -2 / jnp.asarray(depth)
+        mean = self.vouched(scale * hamiltonian)
+        # H is constant on a geodesic, so a path's own H is no better than its spread or residual.
+        margin = 2 * (self.shifted_stationarity + self.shift) * jnp.maximum(jnp.abs(mean), 1)
+        low, high = mean - margin, mean + margin
+        if not self.finite:
+            low = jnp.minimum(low, scale * self.hamiltonian_range[..., 1])
+            high = jnp.maximum(high, scale * self.hamiltonian_range[..., 0])
+        return jnp.stack([jnp.where(self.passed, mean, end) for end in (low, high)], axis=-1)
+
+
+class Trajectory(NamedTuple):
+    """A and B at the ends of each interval from which they can be integrated stably."""
+
+    states: Float[Array, "intervals w n"]  # at the left end
+    momenta: Float[Array, "intervals w n"]  # at the right end
+    final: State
+    rounded: Float[Array, "intervals w n"] | None = None  # for ReLU, the states that B belongs to
+
+    @classmethod
+    def blank(cls, problem: Problem, intervals: int) -> "Trajectory":
+        start = problem.initial_state()
+        nodes = jnp.zeros((intervals, *start.shape), problem.dtype)
+        return cls(nodes, nodes, start, nodes if isinstance(problem.activation, ReLU) else None)
+
+    @classmethod
+    def none(cls, dtype: DTypeLike) -> "Trajectory":
+        """For a result that had no time to make one, or to save it."""
+        nodes = np.zeros((0, 0, 0), dtype)
+        return cls(nodes, nodes, np.zeros((0, 0), dtype))  # pyright: ignore[reportArgumentType]
+
+    @property
+    def missing(self) -> bool:
+        return self.final.size == 0
+
+    def scaled(self, share: ArrayLike) -> "Trajectory":
+        """That of a chunk, as a part of the whole problem's."""
+        return self._replace(momenta=self.momenta * share)
+
+
+def in_chunks(
+    function: Callable[[Problem], tuple[_Mean, Trajectory]], problem: Problem
+) -> tuple[_Mean, Trajectory]:
+    """`function(problem)`, of whose large arrays only the trajectory is ever whole."""
+
+    def on_chunk(chunk: Problem, share: ArrayLike) -> tuple[_Mean, Trajectory]:
+        mean, trajectory = function(chunk)
+        return mean, trajectory.scaled(share)
+
+    return gathered(on_chunk, problem)
+
+
+class Imbalance(NamedTuple):
+    """What a backward pass shows of the weights."""
+
+    residuals: Float[Array, "intervals w columns"]  # the mean of W/D − B σ(A)ᵀ on each interval
+    stationarity: Float[Array, ""]
+    uncertainty: Float[Array, ""]  # the part of the stationarity that is the pass's own error
+    hamiltonian: Float[Array, ""]  # the depth average of ⟨B, dA/dp⟩ − ‖W‖²/(2D)
+    hamiltonian_range: Float[Array, " 2"]
+
+
+def relative_residual(norm: Array, weights: WeightPath) -> Float[Array, ""]:
+    return _or_infinite(norm / jnp.maximum(jnp.sqrt(weights.squared_norm()), 1))
+
+
+def _or_infinite(error: Array) -> Array:
+    """An error that could not be measured is infinite."""
+    return jnp.where(jnp.isnan(error), jnp.inf, error)
+
+
+class Verified(NamedTuple):
+    objective: Float[Array, ""]
+    hamiltonian: Float[Array, ""]
+    certificate: Certificate
+    trajectory: Trajectory
+
+    @classmethod
+    def blank(cls, problem: Problem, intervals: int, finite: bool = False) -> "Verified":
+        nan = jnp.full((), jnp.nan, problem.dtype)
+        certificate = Certificate.blank(problem.dtype, finite)
+        return cls(nan, nan, certificate, Trajectory.blank(problem, intervals))
+
+
+def certificate_of(
+    problem: Problem,
+    imbalance: Imbalance,
+    objective: Array,
+    objective_error: Array,
+    smoothing: Array,
+    tol: Array,
+    finite: bool,
+) -> Certificate:
+    """From the momenta of the problem's own targets, and the absolute error of J."""
+    _, stationarity, _, H, H_range = imbalance
+    drift = (H_range[1] - H_range[0]) / jnp.maximum(problem.depth / 2, jnp.abs(H))
+    error = objective_error / jnp.maximum(objective, jnp.finfo(problem.dtype).tiny)
+    return Certificate(
+        stationarity=stationarity,
+        drift=_or_infinite(drift),
+        objective_error=_or_infinite(error),
+        tol=tol,
+        shift=jnp.zeros_like(stationarity),
+        shifted_stationarity=stationarity,
+        hamiltonian_range=H_range,
+        smoothing=smoothing,
+        finite=finite,
+    )

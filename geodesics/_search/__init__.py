@@ -1,0 +1,1 @@
+"""Finding a path: the policy, its kernels, the drivers and the derivatives."""

@@ -1,0 +1,79 @@
+"""Helpers for pytrees and branches that behave the same on the host, under jit and under vmap."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.core import Tracer
+from jax.typing import DTypeLike
+from jaxtyping import Array, ArrayLike, Int
+
+_State = TypeVar("_State")
+_Module = TypeVar("_Module", bound=eqx.Module)
+
+
+def is_traced(*trees: Any) -> bool:
+    return any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def when(condition: ArrayLike, update: Callable[[_State], _State], state: _State) -> _State:
+    """`update(state)` if the condition holds, and `state` otherwise."""
+    if not is_traced(condition):
+        return update(state) if condition else state
+    # Under vmap, `cond` always runs both branches; a loop is skipped when no member needs it.
+    return lax.while_loop(
+        lambda carry: carry[0],
+        lambda carry: (jnp.bool(False), update(carry[1])),
+        (condition, state),
+    )[1]
+
+
+def repeat(
+    condition: Callable[[_State], ArrayLike], update: Callable[[_State], _State], state: _State
+) -> _State:
+    """`update` the state while the condition holds. On the host, the loop is not compiled."""
+    if is_traced(state):
+        return lax.while_loop(condition, update, state)
+    while condition(state):
+        state = update(state)
+    return state
+
+
+def select(condition: ArrayLike, if_true: _State, if_false: _State) -> _State:
+    """`jnp.where` for whole pytrees."""
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
+
+
+def first(*cases: tuple[ArrayLike, _State], otherwise: _State) -> _State:
+    """The value of the first case whose condition holds."""
+    for condition, value in reversed(cases):
+        otherwise = select(condition, value, otherwise)
+    return otherwise
+
+
+def frozen(tree: _State) -> _State:
+    """With no derivatives. Concrete values stay concrete, since they may set shapes."""
+    return jax.tree.map(lambda leaf: lax.stop_gradient(leaf) if is_traced(leaf) else leaf, tree)
+
+
+def with_dtype(tree: _State, dtype: DTypeLike) -> _State:
+    """Its arrays of real numbers in another precision."""
+    return jax.tree.map(lambda x: x.astype(dtype) if eqx.is_inexact_array(x) else x, tree)
+
+
+def replace(module: _Module, **changes: Any) -> _Module:
+    """A copy of a module with some fields changed, without running its `__init__`."""
+    return eqx.tree_at(
+        lambda m: [getattr(m, name) for name in changes],
+        module,
+        list(changes.values()),
+        is_leaf=lambda node: node is None,
+    )
+
+
+def choose(*cases: tuple[ArrayLike, ArrayLike], otherwise: ArrayLike) -> Int[Array, ""]:
+    """The code of the first case whose condition holds."""
+    return first(*((test, jnp.int32(code)) for test, code in cases), otherwise=jnp.int32(otherwise))

@@ -1,0 +1,454 @@
+"""Sweeps and solves that are killed, refused, crowded out or short of disk lose nothing."""
+
+import dataclasses
+import json
+import os
+import resource
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import equinox as eqx
+import jax
+import numpy as np
+import optax
+import pandas as pd
+import pytest
+import xarray as xr
+from typer.testing import CliRunner
+
+import geodesics as geo
+from geodesics._cli.app import app
+from geodesics._search import checkpoint as _checkpoint
+from geodesics._search import host as _host
+from geodesics._search import plan
+from geodesics._search.settings import settings_of
+from geodesics._search.state import Phase
+from geodesics._sweep import workers
+from geodesics_bench.problems import tanh_task
+
+DATA = Path(__file__).parents[1] / "data"
+COMMON = "--targets", "c,d", "--activation", "tanh", "--layers", "6", "--width", "2", "--json"
+SWEEP = *COMMON, "--depth", "1,2,3", "--seeds", "0,1,2,3", "--test-fraction", "0.2", "--keep-paths"
+LAYERS = geo.Layers(6)
+
+
+@pytest.fixture(scope="module")
+def table(tmp_path_factory):
+    path = tmp_path_factory.mktemp("table") / "data.csv"
+    pd.DataFrame(np.hstack(tanh_task(2, 5)), columns=list("abcd")).to_csv(path, index=False)
+    return path
+
+
+def invoked(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)))
+
+
+def started(*arguments, **options):
+    command = [sys.executable, "-m", "geodesics", *map(str, arguments)]
+    return subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options
+    )
+
+
+def wait_for(condition, process):
+    deadline = time.monotonic() + 300
+    while not condition():
+        assert process.poll() is None, process.communicate()
+        assert time.monotonic() < deadline
+        time.sleep(0.002)
+
+
+def stamps(folder):
+    return {file.name: file.stat().st_mtime_ns for file in folder.glob("*.npz")}
+
+
+def assert_same(path, other):
+    xr.testing.assert_identical(*(geo.load_sweep(p).drop_vars("seconds") for p in (path, other)))
+
+
+def small(seed=0, **options):
+    return geo.Problem(*tanh_task(2, 4, seed), 2.0, 0.01, **{"activation": "tanh"} | options)
+
+
+@pytest.fixture(scope="module")
+def unbroken(table):
+    out = table.with_name("unbroken.nc")
+    result = invoked("sweep", table, *SWEEP, "--out", out)
+    record = json.loads(result.stdout)
+    assert record["complete"] and record["samples"] == 4 and len(record["points"]) == 12
+    assert all(point["certified"] and point["test_error"] > 0 for point in record["points"])
+    return out
+
+
+def test_a_killed_sweep_does_only_what_is_missing(table, unbroken, tmp_path):
+    out, folder = tmp_path / "sweep.nc", tmp_path / "sweep.nc.points"
+    command = "sweep", table, *SWEEP, "--out", out
+    with started(*command) as process:
+        try:
+            wait_for(lambda: len(stamps(folder)) >= 3, process)
+            process.send_signal(signal.SIGSTOP)
+            rival = invoked(*command)
+        finally:
+            process.kill()
+    assert rival.exit_code == 1 and "Another run is using" in rival.stderr
+    before = stamps(folder)
+    assert len(before) < 12 and not out.exists()
+    (folder / ".partial").write_bytes(b"as if killed while writing")
+    assert invoked(*command).exit_code == 0
+    assert before.items() < stamps(folder).items() and not (folder / ".partial").exists()
+    assert_same(out, unbroken)
+
+
+def test_a_full_disk_ends_a_sweep_with_its_points_whole(table, unbroken, tmp_path):
+    """A limit on the size of files makes the system refuse a write halfway, as a full disk does."""
+    out, folder = tmp_path / "sweep.nc", tmp_path / "sweep.nc.points"
+    shutil.copytree(f"{unbroken}.points", folder)
+    for file in folder.glob("D3.0_*"):
+        file.unlink()
+    before, command = stamps(folder), ("sweep", table, *SWEEP, "--out", out)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+    try:
+        result = invoked(*command)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert result.exit_code == 1 and "make room, and resume" in result.stderr
+    assert stamps(folder) == before and not (folder / ".partial").exists()
+    assert invoked(*command).exit_code == 0
+    assert_same(out, unbroken)
+
+
+def test_a_damaged_point_is_solved_again(table, unbroken, tmp_path):
+    folder = shutil.copytree(f"{unbroken}.points", tmp_path / "points")
+    damaged = next(folder.glob("D2.0_*_alone.npz"))
+    damaged.write_bytes(damaged.read_bytes()[:500])
+    with pytest.warns(UserWarning, match="solved again"):
+        invoked("sweep", table, *SWEEP, "--folder", folder, "--out", tmp_path / "sweep.nc")
+    assert_same(tmp_path / "sweep.nc", unbroken)
+
+
+@pytest.mark.usefixtures("as_from_a_terminal")
+def test_ctrl_c_returns_the_points_so_far(monkeypatch, tmp_path):
+    def then_interrupt(*arguments):
+        records = solved(*arguments)
+        os.kill(os.getpid(), signal.SIGINT)
+        return records
+
+    solved, options = workers.solved, {"depth": [1, 2], "method": LAYERS, "folder": tmp_path}
+    with monkeypatch.context() as patch:
+        patch.setattr(workers, "solved", then_interrupt)
+        part = geo.sweep(small(), **options)
+    assert part.outcome.values.tolist() == ["certified", "missing"] and not part.attrs["complete"]
+    geo.write_report(part, tmp_path / "part.html")
+    assert "missing (interrupted)" in (tmp_path / "part.html").read_text()
+    whole = geo.sweep(small(), **options)
+    assert whole.certified.all() and whole.objective[0] == part.objective[0]
+
+
+@pytest.mark.parametrize(
+    ("problem", "options", "message"),
+    [
+        ({"seed": 1}, {}, "other data"),
+        ({"activation": lambda z: 1.001 * jax.numpy.tanh(z)}, {}, "other activation"),
+        ({"bias": False}, {}, "other bias"),
+        ({}, {"depth": [2, 3]}, r"other depth \(it had \[2.0\]\)"),
+        ({}, {"tol": 1e-4}, "other tol"),
+        ({}, {"method": geo.Layers(7)}, "other layers"),
+        ({}, {"held_out": tanh_task(2, 9)}, "other held_out"),
+    ],
+)
+def test_a_sweep_resumes_only_with_the_same_settings(problem, options, message, tmp_path):
+    usual = {"depth": [2], "method": LAYERS, "folder": tmp_path}
+    geo.sweep(small(), **usual)
+    before = stamps(tmp_path)
+    with pytest.raises(ValueError, match=message):
+        geo.sweep(small(**problem), **usual | options)
+    assert stamps(tmp_path) == before
+
+
+def test_the_default_name_never_replaces_another_sweep(table, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("sweep.nc").write_text("mine")
+    assert "--out" in invoked("sweep", table, *SWEEP).stderr
+    assert Path("sweep.nc").read_text() == "mine"
+
+
+def test_report_takes_a_sweep(unbroken, tmp_path):
+    result = invoked("report", unbroken, "--out", tmp_path / "page.html")
+    page = (tmp_path / "page.html").read_text()
+    assert "12 certified" in result.stdout and page.count("<img") == 2
+    assert all(f"{J:.6g}" in page for J in geo.load_sweep(unbroken).objective.values.ravel())
+
+
+def test_a_killed_solve_goes_on_to_the_same_result(table, tmp_path):
+    checkpoint, command = tmp_path / "state.npz", ("solve", table, *COMMON, "--depth", "2")
+    invoked(*command, "--out", tmp_path / "unbroken.nc")
+    command += "--checkpoint", checkpoint, "--out", tmp_path / "resumed.nc"
+    with started(*command) as process:
+        try:
+            wait_for(lambda: checkpoint.exists() and np.load(checkpoint)["evaluations"], process)
+            process.send_signal(signal.SIGSTOP)
+            rival = invoked(*command)
+        finally:
+            process.kill()
+    assert "Another run is using" in rival.stderr and not (tmp_path / "resumed.nc").exists()
+    assert invoked(*command).exit_code == 0
+    xr.testing.assert_identical(
+        *(xr.load_dataset(tmp_path / n) for n in ("unbroken.nc", "resumed.nc"))
+    )
+
+
+def interrupted_after(rounds, monkeypatch, evaluations=150):
+    """Short rounds, and Ctrl-C after so many of them. It gives the evaluations before each."""
+    seen = []
+
+    def short_round(method, search, speed, _):
+        seen.append(method.evaluations(search))
+        if len(seen) == rounds:
+            os.kill(os.getpid(), signal.SIGINT)
+        return method.advance(search, evaluations), speed
+
+    monkeypatch.setattr(_host, "_round", short_round)
+    return seen
+
+
+@pytest.mark.parametrize(
+    "method",
+    [geo.Direct(restarts=1), geo.Layers(6, optimizer=optax.adam(0.01), epochs=2000, batch_size=3)],
+)
+@pytest.mark.usefixtures("as_from_a_terminal")
+@pytest.mark.filterwarnings("ignore:Ctrl-C ended the solve")
+def test_slices_of_a_solve_add_up_to_an_unbroken_one(
+    method, softplus_problem, monkeypatch, tmp_path
+):
+    problem, options = softplus_problem(), {"method": method, "checkpoint": tmp_path / "state"}
+    whole, firsts = geo.solve(problem, method=method), []
+    for rounds in (2, 3, None):
+        seen = interrupted_after(rounds, monkeypatch)
+        g = geo.solve(problem, **options)
+        firsts.append(seen[0])
+        assert (g.outcome.reason == "interrupted") == (rounds is not None)
+    assert 0 == firsts[0] < firsts[1] < firsts[2]
+    jax.tree.map(
+        np.testing.assert_array_equal, (g.weights, g.history), (whole.weights, whole.history)
+    )
+
+
+COARSE_ADAM = optax.adam(0.01, mu_dtype=jax.numpy.bfloat16)
+
+
+@pytest.mark.parametrize(
+    "optimizers",
+    [
+        [optax.noisy_sgd(0.01, key=0), COARSE_ADAM, optax.contrib.muon(0.01)],
+        pytest.param(
+            [
+                optax.noisy_sgd(0.01, key=jax.random.key(3, impl="rbg")),
+                optax.sgd(0.01, 0.5, accumulator_dtype=jax.numpy.float16),
+                optax.chain(
+                    optax.clip_by_global_norm(1), optax.inject_hyperparams(optax.lamb)(0.01)
+                ),
+            ],
+            marks=pytest.mark.thorough,
+        ),
+    ],
+)
+@pytest.mark.usefixtures("as_from_a_terminal")
+@pytest.mark.filterwarnings("ignore:Ctrl-C")
+def test_an_optimizer_resumes_with_its_keys_and_dtypes(optimizers, monkeypatch, tmp_path):
+    method = geo.Layers(6, optimizer=optimizers, epochs=[10, 10, 10])
+    whole, firsts = geo.solve(small(), method=method), []
+    for rounds in (5, 10, 10, None):  # once in each optimiser's turn
+        seen = interrupted_after(rounds, monkeypatch, 1)
+        g = geo.solve(small(), method=method, checkpoint=tmp_path / "state")
+        firsts.append(seen[0])
+    assert firsts == [0, 5, 15, 25]
+    np.testing.assert_array_equal(g.model.weights, whole.model.weights)
+
+
+def test_a_checkpoint_tells_rules_for_matrices_apart(tmp_path):
+    def trained(**options):
+        method = geo.Layers(6, optimizer=optax.contrib.muon(0.01, **options), epochs=60)
+        return geo.solve(stored_problem(), method=method, checkpoint=tmp_path / "state")
+
+    trained()
+    with pytest.raises(ValueError, match="other optimizers"):
+        trained(beta=0.9)
+
+
+def test_settings_may_be_numpy_and_jax_scalars(tmp_path):
+    plain = geo.Layers(6, irregularity=0.5, restarts=1, epochs=500)
+    options = {"irregularity": np.float32(0.5), "sharpen": np.True_, "epochs": np.int16(500)}
+    method = geo.Layers(np.int64(6), restarts=jax.numpy.int32(1), **options)
+    for each in (method, plain):  # the second resumes the first
+        assert geo.solve(small(), method=each, checkpoint=tmp_path / "state").certified
+        assert geo.sweep(small(), depth=[2], method=each, folder=tmp_path / "points").certified
+    direct = geo.Direct(np.float32(1), np.int64(0), np.int32(64), np.True_)
+    assert json.loads(json.dumps(settings_of(small(), direct, 1e-6)))["intervals"] == 64
+
+
+@dataclasses.dataclass
+class Scaled:
+    """A callable with an array, and so with no hash and no plain equality."""
+
+    gains: np.ndarray
+
+    def __call__(self, z):
+        return self.gains[0] * jax.numpy.tanh(self.gains[1] * z)
+
+
+class Switched(eqx.Module):
+    gain: jax.Array
+    function: Callable
+    on: bool
+
+    def __call__(self, z):
+        return self.gain * self.function(z) if self.on else z
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: eqx.nn.Lambda(jax.numpy.tanh),
+        *(
+            pytest.param(build, marks=pytest.mark.thorough)
+            for build in (
+                lambda: Switched(jax.numpy.ones(()), jax.numpy.tanh, True),
+                lambda: Scaled(np.ones(2)),
+                lambda: eqx.Partial(lambda gain, z: gain * jax.numpy.tanh(z), 1.0),
+            )
+        ),
+    ],
+)
+def test_any_callable_is_an_activation(build, tmp_path):
+    expected = pytest.approx(float(geo.solve(small(), method=LAYERS).objective), rel=1e-8)
+    problem = small(activation=build())
+    for _ in range(2):
+        g = geo.solve(problem, method=LAYERS, checkpoint=tmp_path / "state")
+        assert g.certified and float(g.objective) == expected
+    g.save(tmp_path / "run.nc")
+    loaded = geo.load(tmp_path / "run.nc", activation=build())
+    np.testing.assert_allclose(jax.vmap(loaded.model)(problem.inputs), g.A(1.0))
+    swept = geo.sweep(problem, depth=[2], method=LAYERS, folder=tmp_path / "points")
+    assert swept.objective.item() == expected
+
+
+@pytest.mark.slow
+def test_a_solve_resumes_on_an_enlarged_mesh(softplus_problem, monkeypatch, tmp_path):
+    choose = plan.Plan.choose
+    monkeypatch.setattr(plan.Plan, "choose", lambda problem, _, warm: choose(problem, 6, warm))
+    first, again = (geo.solve(softplus_problem(), checkpoint=tmp_path / "state") for _ in range(2))
+    assert first.certified and len(first.weights.lengths) > 6 and again.objective == first.objective
+
+
+def test_a_checkpoint_is_for_one_solve(tmp_path):
+    def trained(problem=None, rate=0.01, **options):
+        rates = optax.piecewise_constant_schedule(0.01, {40: rate / 0.01})
+        method = geo.Layers(6, optimizer=optax.adam(rates), epochs=50)
+        return geo.solve(
+            problem or small(), method=method, checkpoint=tmp_path / "state", **options
+        )
+
+    trained()
+    others = {
+        "optimizers": {"rate": 0.02},
+        "key": {"key": jax.random.key(1)},
+        "data": {"problem": small(1)},
+    }
+    for name, options in others.items():
+        with pytest.raises(ValueError, match=f"other {name}"):
+            trained(**options)
+    (tmp_path / "state").write_text("something else of mine")
+    with pytest.raises(ValueError, match="not a checkpoint"):
+        trained()
+    assert (tmp_path / "state").read_text() == "something else of mine"
+
+
+def test_a_disk_that_fills_up_does_not_cost_a_solve_its_result(monkeypatch, tmp_path):
+    def then_full(*arguments):
+        write(*arguments)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+
+    whole = geo.solve(small(), method=LAYERS)
+    write, limits = _checkpoint.write_arrays, resource.getrlimit(resource.RLIMIT_FSIZE)
+    with monkeypatch.context() as patch, pytest.warns(UserWarning, match="The solve goes on"):
+        patch.setattr(_checkpoint, "write_arrays", then_full)
+        try:
+            g = geo.solve(small(), method=LAYERS, checkpoint=tmp_path / "state")
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    resumed = geo.solve(small(), method=LAYERS, checkpoint=tmp_path / "state")
+    assert g.objective == whole.objective == resumed.objective
+
+
+def stored_problem():
+    rows = np.array([[0.1, 1.2], [-0.9, 0.3], [0.7, -0.8], [-0.4, -1.1]])
+    targets = np.array([[-0.55, -0.3], [-0.79, -0.49], [0.83, 0.53], [0.25, 0.13]])
+    return geo.Problem(rows, targets, 4.0, 0.01, activation=geo.Softplus(4))
+
+
+def test_version_1_of_a_checkpoint_resumes(monkeypatch, tmp_path):
+    checkpoint = shutil.copy(DATA / "checkpoint-1.npz", tmp_path)
+    seen = interrupted_after(None, monkeypatch, 5000)
+    g = geo.solve(stored_problem(), checkpoint=checkpoint)
+    assert g.certified and seen[0] > 1000
+    assert g.objective == pytest.approx(float(geo.solve(stored_problem()).objective), rel=1e-9)
+
+
+def test_version_1_of_a_checkpoint_resumes_with_optax(monkeypatch, tmp_path):
+    """Both files are from update 20."""
+    optimizers = [COARSE_ADAM, optax.noisy_sgd(0.01, key=0)]
+    method = geo.Layers(6, optimizer=optimizers, epochs=[30, 30])
+    whole, seen = geo.solve(stored_problem(), method=method), interrupted_after(None, monkeypatch)
+    older = shutil.copy(DATA / "checkpoint-1-optax.npz", tmp_path)
+    g = geo.solve(stored_problem(), method=method, checkpoint=older)
+    assert seen[0] == 20
+    np.testing.assert_allclose(g.model.weights, whole.model.weights, atol=1e-3)
+
+    method = geo.Layers(6, optimizer=optax.contrib.muon(0.01), epochs=60)
+    older = shutil.copy(DATA / "checkpoint-1-muon.npz", tmp_path)
+    seen.clear()
+    with pytest.warns(UserWarning, match="a matrix for each layer"):
+        g = geo.solve(stored_problem(), method=method, checkpoint=older)
+    assert seen[0] == 20 and g.objective < g.history.objective[20]
+
+
+@pytest.mark.thorough
+@pytest.mark.usefixtures("as_from_a_terminal")
+@pytest.mark.filterwarnings("ignore:Ctrl-C ended the solve")
+def test_settling_with_a_sketch_resumes_exactly_and_stores_no_samples(monkeypatch, tmp_path):
+    problem, method = geo.Problem(*tanh_task(2, 64), 4, 0.01), geo.Direct(restarts=0)
+    whole = geo.solve(problem, method=method)
+    older = shutil.copy(DATA / "checkpoint-1-settling.npz", tmp_path)
+    seen = interrupted_after(None, monkeypatch, 5000)
+    migrated = geo.solve(problem, method=method, checkpoint=older)
+    assert seen[0] > 500 and migrated.objective == pytest.approx(float(whole.objective), rel=1e-3)
+
+    def until_between_sketches(method, search, speed, _):
+        search = method.advance(search, 3)
+        if search.phase == Phase.SETTLE and search.coarse.descent.evaluations > 5:
+            monkeypatch.undo()
+            os.kill(os.getpid(), signal.SIGINT)
+        return search, speed
+
+    monkeypatch.setattr(_host, "_round", until_between_sketches)
+    geo.solve(problem, method=method, checkpoint=tmp_path / "state")
+    with np.load(tmp_path / "state") as stored:
+        assert stored["coarse.descent.evaluations"] > stored["coarse.sketching.evaluations"]
+        assert not any(np.isin(problem.inputs, stored[name]).any() for name in stored.files)
+    resumed = geo.solve(problem, method=method, checkpoint=tmp_path / "state")
+    np.testing.assert_array_equal(resumed.weights.coefficients, whole.weights.coefficients)
+
+
+def test_version_1_of_a_sweep_and_of_its_folder_open(monkeypatch, tmp_path):
+    stored = geo.load_sweep(DATA / "sweep-1.nc")
+    assert geo.certify(stored_problem(), geo.geodesic_at(stored, depth=4)).certified
+    monkeypatch.delattr(workers, "solved")
+    folder = shutil.copytree(DATA / "sweep-1.points", tmp_path / "points")
+    again = geo.sweep(stored_problem(), depth=[2, 4], keep_paths=True, folder=folder)
+    xr.testing.assert_allclose(again[list(stored)], stored)
