@@ -8,14 +8,10 @@ import pytest
 from sybil import Sybil
 from sybil.parsers.markdown import PythonCodeBlockParser
 
-from solvekit import keep_room_for_programs
-
 # Through the environment, so that workers and the commands under test share compiled programs.
 if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
     _cache = tempfile.TemporaryDirectory()
     os.environ["JAX_COMPILATION_CACHE_DIR"] = _cache.name
-if jax.__version_info__ < (0, 11):  # what the solvers ask for themselves, unless a test jits them
-    os.environ["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false"
 jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
 jax.config.update("jax_enable_x64", True)
 
@@ -34,10 +30,18 @@ def in_scratch_folder(tmp_path_factory):
         yield
 
 
-@pytest.fixture(autouse=True)
-def _room_for_compiled_programs():
-    """For the programs that tests compile themselves."""
-    keep_room_for_programs()
+@pytest.fixture
+def compilations():
+    """The names of the programs that are compiled, or read from the cache, during the test."""
+    names = []
+
+    def record(event, _, fun_name="", **__):
+        if event.endswith("backend_compile_duration"):
+            names.append(fun_name)
+
+    jax.monitoring.register_event_duration_secs_listener(record)
+    yield names
+    jax.monitoring.unregister_event_duration_listener(record)
 
 
 @pytest.hookimpl(tryfirst=True)

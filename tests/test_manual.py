@@ -13,7 +13,11 @@ PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
 
 
 def test_the_reference_lists_every_public_name():
-    listed = set(re.findall(r"`(?:geodesics\.|geo\.)?(\w+)[`(]", (ROOT / "docs/api.md").read_text(encoding="utf-8")))
+    listed = set(
+        re.findall(
+            r"`(?:geodesics\.|geo\.)?(\w+)[`(]", (ROOT / "docs/api.md").read_text(encoding="utf-8")
+        )
+    )
     for module in (geo, geo.abstraction_dynamics, geo.fields, geo.pretrained, bvpax):
         assert set(module.__all__) <= listed
 

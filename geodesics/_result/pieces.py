@@ -13,7 +13,7 @@ from geodesics._discrete.schemes import Euler, RungeKutta4
 from geodesics._model.activations import ReLU
 from geodesics._model.chunks import added, chunk_size, gathered, nothing, on_chunk, within
 from geodesics._model.problem import Problem
-from solvekit import kernel
+from solvekit import Optimise, kernel
 
 _LAYERS, _CONTINUOUS = Level(Euler(), 1, 1), Level(RungeKutta4(), 1, 1)
 _LAYERS_COST, _CONTINUOUS_COST = 4, 80  # of a certificate, in gradients
@@ -84,7 +84,7 @@ def _on_piece(
     return on_chunk(within(function, copies), problem, columns, size, index)
 
 
-_whole = kernel(gathered, runs_long=lambda *_: True)
-_piece = kernel(_on_piece, runs_long=lambda *_: True)
+_whole = kernel(gathered, Optimise.FULLY)
+_piece = kernel(_on_piece, Optimise.FULLY)
 _nothing = kernel(nothing)
 _added = jax.jit(added, donate_argnums=0)

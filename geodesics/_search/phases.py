@@ -10,7 +10,7 @@ from jaxtyping import Array, ArrayLike
 from geodesics._result.pieces import Pieces
 from geodesics._search import explore, polish, saddles
 from geodesics._search.state import Phase, Search
-from solvekit import kernel, replace, when
+from solvekit import Optimise, kernel, replace, when
 
 
 def advance(search: Search, evaluations: ArrayLike) -> Search:
@@ -47,8 +47,9 @@ def _repeated(
     )
 
 
-def _is_large(search: Search, *_: object) -> bool:
-    return search.plan.coarse.is_large(search.problem) or search.plan.draft
+def _is_large(search: Search, *_: object) -> Optimise:
+    large = search.plan.coarse.is_large(search.problem) or search.plan.draft
+    return Optimise.FULLY if large else Optimise.QUICKLY
 
 
 def _explore_stages(search: Search, evaluations: Array) -> Search:

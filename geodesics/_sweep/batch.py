@@ -27,7 +27,7 @@ from geodesics._search.plan import Plan
 from geodesics._search.solve import chain
 from geodesics._sweep.grid import Point
 from geodesics._sweep.measures import Measures, Record, Rows, measured
-from solvekit import is_traced, kernel, replace
+from solvekit import Optimise, is_traced, kernel, replace
 
 _ROUND_SECONDS = 1.0  # of compiled work between looks at the keyboard
 _LONGEST_ROUND = 10**4  # evaluations
@@ -137,7 +137,7 @@ def _for_each(
     return mapped(members)
 
 
-_mapped = kernel(_for_each, runs_long=lambda *arguments: arguments[-1])
+_mapped = kernel(_for_each, lambda *given: Optimise.FULLY if given[-1] else Optimise.QUICKLY)
 
 
 class _Runner(NamedTuple):

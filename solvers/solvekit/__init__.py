@@ -12,7 +12,7 @@ from solvekit._control import (
     when,
     with_dtype,
 )
-from solvekit._kernels import keep_room_for_programs, kernel, tracing
+from solvekit._kernels import Optimise, kernel, tracing
 from solvekit._lanczos import Eigenpair, least_eigenpair
 from solvekit._lbfgs import Descent, Memory, Metric, Point, minimise
 from solvekit._legendre import gauss_rule, gauss_tableau, legendre_basis, lobatto_rule
@@ -26,6 +26,7 @@ __all__ = [
     "Memory",
     "Mesh",
     "Metric",
+    "Optimise",
     "OuterRows",
     "Point",
     "Sketch",
@@ -36,7 +37,6 @@ __all__ = [
     "gauss_rule",
     "gauss_tableau",
     "is_traced",
-    "keep_room_for_programs",
     "kernel",
     "least_eigenpair",
     "legendre_basis",

@@ -1,42 +1,40 @@
-"""Compile a solver's functions quickly, and at full precision."""
+"""Compile a solver's functions quickly and at full precision, and keep only so many programs."""
 
+import enum
 import functools
-import threading
-from collections.abc import Callable
-from pathlib import Path
-from typing import ParamSpec, TypeVar
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
-import equinox as eqx
 import jax
+import numpy as np
 
 from solvekit._control import is_traced
 
 _Arguments = ParamSpec("_Arguments")
-_State = TypeVar("_State")
+_Result = TypeVar("_Result")
 
-# A solver is hundreds of small fusions, which this release's older CPU emitters compile in little
-# over half the time. Its YNNPACK is slow on arrays with short axes. Only an outermost `jit` takes
-# options.
-_COMPILER_OPTIONS = (
-    {"xla_cpu_use_fusion_emitters": False, "xla_cpu_experimental_ynn_fusion_type": ""}
-    if jax.__version_info__ < (0, 11)
-    else None
-)
-
-_MAPS, _MOST_MAPS = Path("/proc/self/maps"), Path("/proc/sys/vm/max_map_count")
-_FULL = 0.7  # of those
-_newly_traced = threading.Event()
+# A program takes a few hundred memory maps, and Linux usually ends a process that has 65,530.
+_MOST_PROGRAMS = 128
 
 
-def keep_room_for_programs() -> None:
-    """Forget compiled programs before Linux ends the process for having too many memory maps.
+class Optimise(enum.Enum):
+    """How hard the compiler tries on a processor. Under a caller's `jit`, the caller decides."""
 
-    A solve of one shape takes some 2,500, and the usual limit is 65,530.
-    """
-    if _MOST_MAPS.exists() and _MAPS.read_bytes().count(b"\n") > _FULL * int(
-        _MOST_MAPS.read_text()
-    ):
-        jax.clear_caches()
+    NOT = enum.auto()  # for code that hardly runs: it compiles up to 4 times sooner, runs 3 slower
+    QUICKLY = enum.auto()  # for many small operations
+    FULLY = enum.auto()  # for large arrays
+
+
+def _options(optimise: Optimise) -> dict[str, Any] | None:
+    if optimise is Optimise.FULLY or jax.default_backend() != "cpu":
+        return None
+    # YNNPACK is slow on arrays with short axes.
+    options: dict[str, Any] = {"xla_cpu_experimental_ynn_fusion_type": ""}
+    if jax.__version_info__ < (0, 11):  # the last with the older emitters, which are quicker
+        options |= {"xla_cpu_use_fusion_emitters": False, "xla_cpu_parallel_codegen_split_count": 1}
+    if optimise is Optimise.NOT:
+        options |= {"xla_backend_optimization_level": 0}
+    return options
 
 
 def tracing() -> bool:
@@ -44,29 +42,67 @@ def tracing() -> bool:
     return is_traced(jax.device_put(False))
 
 
-def kernel(
-    function: Callable[_Arguments, _State], runs_long: Callable[..., bool] = lambda *_: False
-) -> Callable[_Arguments, _State]:
-    """Compile a function whose matrix products keep the dtype's precision on any accelerator.
+class _Shape(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: Any
 
-    `runs_long` tells from the arguments whether faster code would repay a slower compilation.
+
+@jax.tree_util.register_static
+class _Outline(NamedTuple):
+    """A pytree with shapes in place of its arrays."""
+
+    tree: Any
+    leaves: tuple[Hashable, ...]
+    types: tuple[type, ...]  # since 1, 1.0 and True are equal
+
+    def filled(self, arrays: list) -> Any:
+        given = iter(arrays)
+        leaves = [next(given) if type(leaf) is _Shape else leaf for leaf in self.leaves]
+        return self.tree.unflatten(leaves)
+
+
+def _split(tree: Any) -> tuple[_Outline, list]:
+    leaves, structure = jax.tree.flatten(tree)
+    arrays, outline = [], []
+    for leaf in leaves:
+        if isinstance(leaf, jax.Array | np.ndarray | np.generic):
+            arrays.append(leaf)
+            leaf = _Shape(leaf.shape, leaf.dtype)
+        outline.append(leaf)
+    return _Outline(structure, tuple(outline), tuple(map(type, outline))), arrays
+
+
+@functools.lru_cache(_MOST_PROGRAMS)
+def _program(function: Callable, outline: _Outline, optimise: Optimise) -> Callable:
+    """JAX keeps a program for as long as its function lives, so each gets a function of its own."""
+
+    def flat(*arrays: Any) -> tuple[_Outline, list]:
+        args, kwargs = outline.filled(list(arrays))
+        with jax.default_matmul_precision("highest"):
+            return _split(function(*args, **kwargs))
+
+    flat.__name__ = getattr(function, "__name__", "kernel")
+    return jax.jit(flat, compiler_options=_options(optimise))
+
+
+def kernel(
+    function: Callable[_Arguments, _Result],
+    optimise: Optimise | Callable[..., Optimise] = Optimise.QUICKLY,
+) -> Callable[_Arguments, _Result]:
+    """Compile a function for the shapes of its arrays and the values of its other arguments.
+
+    Its matrix products keep the dtype's precision on any accelerator. `optimise` may be a function
+    of the positional arguments.
     """
 
     @functools.wraps(function)
-    def precise(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _State:
-        _newly_traced.set()
-        with jax.default_matmul_precision("highest"):
-            return function(*args, **kwargs)
-
-    usual = eqx.filter_jit(precise)
-    hasty = eqx.filter_jit(precise, compiler_options=_COMPILER_OPTIONS)  # pyright: ignore
-
-    @functools.wraps(function)
-    def compiled(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _State:
-        nested = is_traced(args, kwargs) or tracing()
-        if _newly_traced.is_set() and not nested:
-            _newly_traced.clear()
-            keep_room_for_programs()
-        return (usual if nested or runs_long(*args) else hasty)(*args, **kwargs)
+    def compiled(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
+        outline, arrays = _split((args, kwargs))
+        if is_traced(arrays) or tracing():  # only an outermost `jit` takes options
+            chosen = Optimise.FULLY
+        else:
+            chosen = optimise(*args) if callable(optimise) else optimise
+        outline, arrays = _program(function, outline, chosen)(*arrays)
+        return outline.filled(arrays)
 
     return compiled
