@@ -9,13 +9,14 @@ import bvpax
 import geodesics as geo
 
 ROOT = Path(__file__).parent.parent
-PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]
 
 
 def test_the_reference_lists_every_public_name():
     listed = set(
         re.findall(
-            r"`(?:geodesics\.|geo\.)?(\w+)[`(]", (ROOT / "docs/api.md").read_text(encoding="utf-8")
+            r"`(?:geodesics\.|geo\.)?(\w+)[`(]",
+            (ROOT / "docs/reference/api.md").read_text(encoding="utf-8"),
         )
     )
     for module in (geo, geo.abstraction_dynamics, geo.fields, geo.pretrained, bvpax):

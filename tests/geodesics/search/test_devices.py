@@ -150,7 +150,7 @@ def local_cluster(size):
 
 
 def recipe(language, containing):
-    manual = (Path(__file__).parents[3] / "docs/scaling.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[3] / "docs/guides/scaling.md").read_text(encoding="utf-8")
     blocks = re.findall(f"```{language}\n(.*?)```", manual, re.DOTALL)
     return next(block for block in blocks if containing in block)
 
