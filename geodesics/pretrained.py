@@ -14,7 +14,7 @@ from jaxtyping import Float
 
 from geodesics._base.extras import required
 from geodesics._base.progress import tracked
-from geodesics._reading.arrays import as_array
+from geodesics._reading.arrays import as_layer
 from geodesics._reading.cells import abstraction, cross_context_accuracy
 
 __all__ = ["Recording", "ablate_gelu", "record"]
@@ -122,7 +122,7 @@ def _tokens(tokenizer: Any, texts: Any, most: int) -> list[list[int]]:
 
 
 def _images(images: Any, patch: Any) -> Float[np.ndarray, "n height width 3"]:
-    array = as_array(images, "The array of images") / (
+    array = as_layer(images, "The array of images") / (
         255 if np.asarray(images[0]).dtype == np.uint8 else 1
     )
     if array.ndim != 4 or array.shape[3] != 3 or not 0 <= array.min() <= array.max() <= 1:
@@ -195,7 +195,7 @@ def _recorded(model: Any, layout: _Layout, arguments: dict, weights: Weights) ->
         model(**arguments)
 
     def stacked(tensors: Any) -> np.ndarray:
-        return np.stack([as_array(tensor, "A layer of the model") for tensor in tensors])
+        return np.stack([as_layer(tensor, "A layer of the model") for tensor in tensors])
 
     def ablated(number: int) -> Any:
         """What follows the GELU is affine, so it can act on the token that was read."""

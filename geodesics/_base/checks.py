@@ -1,7 +1,7 @@
-"""Turn users' arguments into arrays, or say what is wrong with them."""
+"""What particular arguments must satisfy, and what to say if they do not."""
 
 import operator
-from typing import Any, TypeVar, cast
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,10 +10,8 @@ import psutil
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from geodesics._base.arrays import IN_FLOAT64, as_floats, as_given, float_dtype, on_host
+from geodesics._base.arrays import IN_FLOAT64, AnyArray, Shape, checked_array, float_dtype
 from solvekit import is_traced
-
-_Array = TypeVar("_Array", bound=Array | np.ndarray)
 
 _DEFAULT_TOLERANCE = {"float32": 1e-2, "float64": 1e-6}
 # Rounding in A_1 reaches the certificate magnified by 1/λ, so no solve gets near eps.
@@ -24,75 +22,41 @@ _SMALLER = (
     "Lower the width (--width), the depth (--depth), the layers (--layers) or intervals, or the "
     "number of samples, or use float32."
 )
+_ONE_NUMBER = "Pass one number. To try several, map `solve` with `vmap`."
 _LEAST_COPIES = 24  # of a matrix of weights, in the smallest search
 
 
-def _require_finite(
-    name: str, array: Array | np.ndarray, fix: str = " Drop those rows or fill them in."
-) -> None:
-    if not is_traced(array) and len(bad := np.argwhere(~np.isfinite(array))):
-        raise ValueError(
-            f"{name} has {len(bad)} NaN or infinite values in {array.dtype}, the first at index "
-            f"{bad[0].tolist()}.{fix}"
-        )
-
-
-def finite(
-    name: str, values: Any, dtype: DTypeLike | None = None, *, samples: bool = False
-) -> Array:
-    """`as_floats`, with no NaN or infinity."""
-    array = as_given(name, values)
-    _require_finite(name, array, "")
-    return as_floats(name, array, dtype, samples=samples)
-
-
-def points(name: str, values: Any) -> Array:
+def points(name: str, values: Any, shape: Shape | list[Shape] | None = None) -> Array:
     """One point (d,), or samples (N, d)."""
-    array = as_given(name, values)
-    return finite(name, array, samples=array.ndim == 2)
+    array = checked_array(name, values, None, shape=shape)
+    return checked_array(name, array, samples=array.ndim == 2, finite=False)
 
 
 def phase_point(A: Any, B: Any, width: int, dtype: DTypeLike) -> tuple[Array, Array]:
-    A, B = finite("A", A, dtype), finite("B", B, dtype)
-    if A.shape != B.shape or A.ndim != 2 or A.shape[1] != width:
-        raise ValueError(
-            f"A and B must both have shape (samples, {width}), not {A.shape} and {B.shape}."
-        )
-    return A, B
+    A = checked_array("A", A, dtype, shape=("samples", width))
+    return A, checked_array("B", B, dtype, shape=A.shape, advice="That is the shape of A.")
 
 
-def _table(name: str, array: _Array) -> _Array:
-    if array.ndim not in (1, 2):
-        raise ValueError(
-            f"{name} must have shape (samples, columns), not {array.shape}. Flatten each sample."
-        )
-    if array.size == 0:
-        missing = "rows" if len(array) == 0 else "columns"
-        raise ValueError(f"{name} has no {missing}: its shape is {array.shape}. Pass some data.")
-    _require_finite(name, array)
-    return cast(_Array, array.reshape(len(array), -1))
-
-
-def _paired(inputs: _Array, targets: _Array) -> tuple[_Array, _Array]:
-    inputs, targets = _table("inputs", inputs), _table("targets", targets)
+def paired(inputs: Any, targets: Any) -> tuple[Any, Any]:
+    """Two matrices with a row for each sample, in their own dtypes, and in NumPy unless traced."""
+    shapes: list[Shape] = [("samples", "columns"), ("samples",)]
+    inputs, targets = (
+        checked_array(name, values, None, shape=shapes, advice="Flatten each sample.")
+        for name, values in [("inputs", inputs), ("targets", targets)]
+    )
     if len(inputs) != len(targets):
         raise ValueError(
             f"inputs has {len(inputs)} rows but targets has {len(targets)}. "
             "Give both one row for each sample."
         )
-    return inputs, targets
+    return inputs.reshape(len(inputs), -1), targets.reshape(len(targets), -1)
 
 
-def host_data(inputs: Any, targets: Any) -> tuple[np.ndarray, np.ndarray]:
-    """As NumPy arrays, which keep float64 whatever JAX is set to."""
-    return _paired(on_host("inputs", inputs), on_host("targets", targets))
+def are_probabilities(rows: Float[AnyArray, "n classes"]) -> Bool[Any, ""]:
+    return (rows >= 0).all() & (abs(rows.sum(axis=1) - 1) < 1e-4).all()
 
 
-def are_probabilities(rows: Float[Array, "n classes"]) -> Bool[Array, ""]:
-    return jnp.all(rows >= 0) & jnp.all(jnp.abs(rows.sum(axis=1) - 1) < 1e-4)
-
-
-def _class_probabilities(targets: Array, dtype: DTypeLike) -> Array:
+def _class_probabilities(targets: AnyArray, dtype: DTypeLike) -> AnyArray:
     if targets.shape[1] > 1:
         if not is_traced(targets) and not are_probabilities(targets):
             raise ValueError(
@@ -119,33 +83,29 @@ def _class_probabilities(targets: Array, dtype: DTypeLike) -> Array:
     classes = max(int(labels.max()) + 1, 2)
     fix = f"The labels in targets make {classes:,} classes, each with a neuron. Use fewer."
     room_for(classes * (len(labels) + _LEAST_COPIES * classes), dtype, fix)
-    return jax.nn.one_hot(labels.astype(int), classes, dtype=dtype)
+    return labels[:, None] == np.arange(classes)
 
 
 def data(
     inputs: Any, targets: Any, classify: bool
 ) -> tuple[Float[Array, "n d_in"], Float[Array, "n d_out"]]:
-    inputs, targets = _paired(as_given("inputs", inputs), as_given("targets", targets))
+    inputs, targets = paired(inputs, targets)
     dtype = float_dtype(inputs) if classify else float_dtype(inputs, targets)
     if dtype.name not in _DEFAULT_TOLERANCE:
         raise ValueError(f"{dtype} is too coarse to solve in. Cast the data to float32 or float64.")
-    targets = as_floats("targets", targets, None if classify else dtype, samples=not classify)
     if classify:
-        targets = _class_probabilities(targets, dtype).astype(dtype)
-    return as_floats("inputs", inputs, dtype, samples=True), targets
+        targets = _class_probabilities(targets, dtype)
+    return (
+        checked_array("inputs", inputs, dtype, samples=True, finite=False),
+        checked_array("targets", targets, dtype, samples=not classify, finite=False),
+    )
 
 
 def sample_weights(weights: Any, samples: int, dtype: DTypeLike) -> Float[Array, " n"]:
-    if weights is None:
-        return jnp.ones(samples, dtype)
-    array = as_floats("sample_weights", as_given("sample_weights", weights), dtype)
-    if array.shape != (samples,):
-        raise ValueError(
-            f"sample_weights has shape {array.shape}, but there are {samples} samples. "
-            "Give one weight for each."
-        )
-    _require_finite("sample_weights", array)
-    if not is_traced(array) and (array.min() < 0 or array.max() == 0):
+    weights = np.ones(samples) if weights is None else weights
+    advice = "Give one weight for each sample."
+    array = checked_array("sample_weights", weights, dtype, shape=(samples,), advice=advice)
+    if not is_traced(array) and (np.asarray(array).min() < 0 or not np.asarray(array).any()):
         raise ValueError("sample_weights must be non-negative, and at least one must be positive.")
     return array
 
@@ -186,9 +146,7 @@ def enough_layers(layers: int, depth: ArrayLike) -> None:
 
 
 def positive(name: str, value: ArrayLike, dtype: DTypeLike) -> Float[Array, ""]:
-    array = as_floats(name, as_given(name, value), dtype)
-    if array.ndim:
-        raise ValueError(f"{name} must be one number. To try several, map `solve` with `vmap`.")
+    array = checked_array(name, value, dtype, shape=(), advice=_ONE_NUMBER, finite=False)
     if not is_traced(array) and not 0 < float(array) < np.inf:
         raise ValueError(
             f"{name} must be positive and finite in {array.dtype}, not {value}. "
@@ -203,7 +161,7 @@ def non_negative(name: str, value: ArrayLike) -> None:
 
 
 def depths(p: ArrayLike, dtype: DTypeLike) -> Array:
-    array = as_floats("p", p, dtype)
+    array = checked_array("p", p, dtype, finite=False)
     if not is_traced(p) and not np.all((np.asarray(p) >= 0) & (np.asarray(p) <= 1)):
         raise ValueError(f"p must lie in [0, 1], not {p}.")
     return array

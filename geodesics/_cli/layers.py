@@ -10,7 +10,7 @@ import pandas as pd
 import typer
 import xarray as xr
 
-from geodesics._base.arrays import require_columns_kept
+from geodesics._base.arrays import checked_array
 from geodesics._base.files import write_atomically
 from geodesics._cli.destination import check_destination, figure_kind
 from geodesics._cli.output import note, plain
@@ -136,8 +136,7 @@ def _on_table(geodesic: Geodesic, data: Path, request: Request) -> _Found:
 def _in(dtype: str, name: str, layer: np.ndarray) -> np.ndarray:
     if layer.dtype.kind not in "biuf":  # the analysis refuses it by name
         return layer
-    require_columns_kept(name, layer, dtype)
-    return layer.astype(dtype)
+    return np.asarray(checked_array(name, layer, dtype, samples=True, finite=False))
 
 
 def analysis(

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 from geodesics._base import checks
-from geodesics._base.arrays import as_floats
+from geodesics._base.arrays import checked_array
 from geodesics._model import dynamics
 from geodesics._model.activations import Activation, as_activation
 from geodesics._model.integrate import State
@@ -63,7 +63,7 @@ def cost_of_identity(
             Zero gives ‖A σ(A)⁺‖², which counts every direction above rounding.
         relative: whether γ is `gamma` times the largest squared singular value, or `gamma` itself.
     """
-    A = as_floats("A", A, samples=True)
+    A = checked_array("A", A, samples=True, finite=False)
     if A.ndim != 2:
         raise ValueError(f"A must have shape (samples, neurons), not {A.shape}.")
     checks.non_negative("gamma", gamma)

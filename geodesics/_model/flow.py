@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 from geodesics._base import checks
-from geodesics._base.arrays import as_given
+from geodesics._base.arrays import checked_array
 from geodesics._model.dynamics import hamiltonian_field
 from geodesics._model.integrate import checked_adjoint, typical_size
 from geodesics._model.problem import Problem
@@ -39,7 +39,7 @@ def flow(
         throw: whether to raise if the flow blows up. If not, or under a trace, the result is NaN.
     """
     A, B = checks.phase_point(A, B, problem.width, problem.dtype)
-    p = checked_times("p", as_given("p", p), problem.dtype)
+    p = checked_times("p", checked_array("p", p, None, finite=False), problem.dtype)
     if tol is None:
         tol = 1e-12 if problem.dtype == jnp.float64 else 1e-6
     elif not jnp.finfo(problem.dtype).eps <= tol < 1:

@@ -11,7 +11,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from geodesics._base import checks
-from geodesics._base.arrays import as_floats, as_given, float_dtype
+from geodesics._base.arrays import checked_array, float_dtype
 from geodesics._model.activations import Activation, as_activation
 from geodesics._model.dynamics import on_polygon, pad_rows, through_layers
 from geodesics._model.integrate import Accuracy, Interval, State, checked_adjoint
@@ -20,8 +20,12 @@ from solvekit import Mesh
 
 
 def _inputs(values: ArrayLike, like: Array, samples: bool = False) -> Array:
-    array = values if isinstance(values, jax.Array) else as_given("inputs", values)
-    return as_floats("inputs", array, float_dtype(array, like), samples=samples)
+    array = (
+        values
+        if isinstance(values, jax.Array)
+        else checked_array("inputs", values, None, finite=False)
+    )
+    return checked_array("inputs", array, float_dtype(array, like), samples=samples, finite=False)
 
 
 def _column(x: ArrayLike, in_size: int, like: Array) -> Float[Array, "w 1"]:

@@ -6,16 +6,23 @@ from typing import Any, Literal
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from geodesics._base import checks
 from geodesics._base.shards import Shards
 from geodesics._model import dynamics
 from geodesics._model.activations import Activation, as_activation, entrywise
+from solvekit import is_traced
 
 Loss = Literal["mse", "cross_entropy"]
 
 _DEFAULT_DEPTH = {"mse": 8.0, "cross_entropy": 1.0}
+
+
+def _deviations(values: Float[Any, "d n"], shares: Float[Any, " n"]) -> Float[Any, "d n"]:
+    mean = (values * shares).sum(axis=1, keepdims=True)
+    return (values - mean) * shares.__array_namespace__().sqrt(shares)
 
 
 class Problem(eqx.Module):
@@ -86,8 +93,11 @@ class Problem(eqx.Module):
     def _default_weight_decay(self) -> ArrayLike:
         if self.loss == "cross_entropy":
             return 0.001
-        variance = self.variance(self.targets.T) / self.targets.shape[1]
-        return 0.01 * jnp.where(jnp.all(self.targets == self.targets[0]), 1, variance)
+        xp = jnp if is_traced(self.targets, self.sample_weights) else np  # NumPy compiles nothing
+        targets, weights = xp.asarray(self.targets).T, xp.asarray(self.sample_weights)
+        with np.errstate(all="ignore"):  # what overflows is refused as a weight decay
+            variance = (_deviations(targets, weights / weights.sum()) ** 2).sum() / len(targets)
+            return 0.01 * xp.where((targets == targets[:, :1]).all(), 1, variance)
 
     @property
     def dtype(self) -> jnp.dtype:
@@ -211,15 +221,11 @@ class Problem(eqx.Module):
         gram += jnp.diag(1e-3 * spread * (jnp.arange(len(gram)) < self.width) + floor)
         return jnp.linalg.solve(gram, (features * self.shares) @ values.T).T
 
-    def _deviations(self, values: Float[Array, "d n"]) -> Float[Array, "d n"]:
-        mean = jnp.sum(values * self.shares, axis=1, keepdims=True)
-        return (values - mean) * jnp.sqrt(self.shares)
-
     def variance(self, values: Float[Array, "d n"]) -> Float[Array, ""]:
         """The variance over the samples, summed over the rows."""
-        return jnp.sum(self._deviations(values) ** 2)
+        return jnp.sum(_deviations(values, self.shares) ** 2)
 
     def principal_variances(self, values: Float[Array, "d n"]) -> Float[Array, " d"]:
         """From the largest down."""
-        deviations = self._deviations(values)
+        deviations = _deviations(values, self.shares)
         return jnp.linalg.eigvalsh(deviations @ deviations.T)[::-1]

@@ -95,7 +95,7 @@ def prepare(
     groups: Any = None,
     standardize: bool | None = None,
 ) -> Task:
-    inputs, targets = checks.host_data(inputs, targets)
+    inputs, targets = checks.paired(inputs, targets)
     groups = splits.groups_of(inputs, groups=groups)
     fitted, tested = _split(groups, max_samples, key)
     rows, n = np.r_[fitted, tested], len(fitted)

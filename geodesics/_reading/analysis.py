@@ -11,7 +11,7 @@ import xarray as xr
 from jaxtyping import PRNGKeyArray
 
 from geodesics._base import splits
-from geodesics._base.arrays import as_floats
+from geodesics._base.arrays import checked_array
 from geodesics._base.leaks import warn_of_leaks
 from geodesics._base.progress import Display
 from geodesics._model.activations import Activation, as_activation
@@ -149,7 +149,7 @@ def _reduced(reduce: Reduction, layer: Any, name: Any, checkpoint: Any, samples:
             f"{title} has {features.shape[1]:,} features, and at most {_WIDEST:,} can be analysed. "
             "Reduce it by the rule 'subset'."
         )
-    as_floats(title, np.abs(features).max())  # dimensions are counted without rescaling
+    checked_array(title, np.abs(features).max())  # dimensions are counted without rescaling
     return features
 
 

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from geodesics._base.arrays import float_dtype, require_columns_kept, require_unmasked
+from geodesics._base.arrays import checked_array, require_unmasked
 
 
 class AuxiliaryHeads(eqx.Module):
@@ -28,9 +28,8 @@ class AuxiliaryHeads(eqx.Module):
         if layers.ndim != 3 or layers.shape[::2] != self.weights.shape[::2]:
             heads, _, width = self.weights.shape
             raise ValueError(f"These heads take shape ({heads}, N, {width}), not {layers.shape}.")
-        require_unmasked("layers", layers)
-        require_columns_kept("layers", layers.swapaxes(0, 1), float_dtype(layers))
-        return layers @ self.weights.mT + self.bias[:, None]
+        rows = checked_array("layers", layers.swapaxes(0, 1), samples=True, finite=False)
+        return rows.swapaxes(0, 1) @ self.weights.mT + self.bias[:, None]
 
     def loss(self, layers: Float[Array, "heads n w"], labels: Int[Array, " n"]) -> Float[Array, ""]:
         """The sum over the heads of the mean cross-entropy, to add to the model's own loss."""

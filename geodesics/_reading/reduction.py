@@ -7,7 +7,8 @@ from typing import Any, Literal, get_args
 import numpy as np
 from jaxtyping import Float
 
-from geodesics._reading.arrays import as_array, is_torch
+from geodesics._base.arrays import is_torch
+from geodesics._reading.arrays import as_layer
 
 Rule = Literal["auto", "flatten", "subset", "pool"]
 
@@ -44,7 +45,7 @@ class Reduction:
     def __call__(
         self, layer: Any, name: str = "The layer", samples: int | None = None
     ) -> Float[np.ndarray, "n d"]:
-        array = as_array(layer, name, samples)
+        array = as_layer(layer, name, samples)
         if self.rule == "pool" and array.ndim > 2:
             first = self.channels == "first" or (
                 not self.channels and is_torch(layer) and array.ndim > 3

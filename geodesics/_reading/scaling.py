@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from geodesics._reading.arrays import AnyArray
+from geodesics._base.arrays import AnyArray
 from solvekit import is_traced
 
 Features = Float[AnyArray, "n d"]

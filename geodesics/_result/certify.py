@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from geodesics._base import checks
+from geodesics._base.arrays import checked_array
 from geodesics._base.outcome import Reason
 from geodesics._base.progress import Display
 from geodesics._discrete.passes import Path
@@ -95,7 +96,7 @@ def certify(
 
 
 def _matrices(values: Any, problem: Problem, most_axes: int) -> Array:
-    array = checks.finite("W", values, problem.dtype)
+    array = checked_array("W", values, problem.dtype)
     if array.ndim > most_axes or array.shape[-2:] != (problem.width, problem.columns):
         raise ValueError(
             f"W has shape {array.shape}, but this problem's matrices are "

@@ -12,7 +12,7 @@ import xarray as xr
 from jaxtyping import ArrayLike
 
 from geodesics._base import checks
-from geodesics._base.arrays import as_floats
+from geodesics._base.arrays import checked_array
 from geodesics._base.interrupts import Interrupt, deferred_interrupt
 from geodesics._base.progress import Display
 from geodesics._base.shards import digest
@@ -116,7 +116,9 @@ def _held_out(problem: Problem, inputs: Any, targets: Any) -> Rows:
             f"held_out has {given[0]} inputs and {given[1]} outputs or classes, but the problem "
             f"has {needed[0]} and {needed[1]}."
         )
-    inputs, rows = (as_floats("held_out", x, problem.dtype, samples=True) for x in (inputs, rows))
+    inputs, rows = (
+        checked_array("held_out", x, problem.dtype, samples=True) for x in (inputs, rows)
+    )
     return inputs, rows
 
 

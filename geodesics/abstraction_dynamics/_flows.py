@@ -11,6 +11,7 @@ import optimistix
 from jaxtyping import Array, ArrayLike, Float
 
 from geodesics._base import checks
+from geodesics._base.arrays import checked_array
 from geodesics._model.trajectory import checked_times, integrated, reached
 from geodesics.abstraction_dynamics._modes import Eigenvalues, eigenvalues, kernel_with, modes_of
 from geodesics.abstraction_dynamics._nonlinear import Kernel, Nonlinearity
@@ -132,7 +133,7 @@ def kernel_flow(
         nonlinearity: as in `closure_flow`. Without one, the flow is exact.
     """
     given = {"input_kernel": input_kernel, "target_kernel": target_kernel, "start": start}
-    kernels = [checks.finite(name, values) for name, values in given.items()]
+    kernels = [checked_array(name, values) for name, values in given.items()]
     if {K.shape for K in kernels} != {kernels[0].shape[:1] * 2}:
         raise ValueError(f"The kernels must be square and alike, not {[K.shape for K in kernels]}.")
     kernels = jnp.stack(kernels)

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax.scipy.special import ndtr
 from jaxtyping import Array, ArrayLike, Float
 
-from geodesics._base.arrays import as_floats
+from geodesics._base.arrays import checked_array
 from geodesics.abstraction_dynamics._modes import eigenvalues
 
 Scores = Float[Array, "..."]
@@ -25,13 +25,13 @@ def factor_score(signal: ArrayLike, total: ArrayLike, factors: int) -> Scores:
 
 def score(modes: Any) -> Scores:
     """α = (1 − ν)/(1 + ν) of a symmetric kernel, with ν = λ_SC/λ_S."""
-    modes = as_floats("modes", modes)
+    modes = checked_array("modes", modes, finite=False)
     return factor_score(modes[..., 1], modes[..., 1] + modes[..., 3], 2)
 
 
 def interpolated_score(first: ArrayLike, last: ArrayLike, p: ArrayLike) -> Scores:
     """α a share p of the way through a linear network, in which arctanh α is linear."""
-    p = as_floats("p", p)[..., None]
+    p = checked_array("p", p, finite=False)[..., None]
     shares, ends = jnp.concatenate([1 - p, p], -1), jnp.stack(jnp.broadcast_arrays(first, last), -1)
     # An end with α = ±1 has no say at the other end.
     return jnp.tanh(jnp.sum(jnp.where(shares == 0, 0, shares * jnp.arctanh(ends)), axis=-1))

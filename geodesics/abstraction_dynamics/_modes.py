@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from geodesics._base import checks
+from geodesics._base.arrays import checked_array
 from geodesics._reading.cells import Design
 from solvekit import is_traced
 
@@ -34,7 +35,7 @@ def projectors(cell_size: int = 1) -> Float[np.ndarray, "5 n n"]:
 
 def eigenvalues(name: str, values: Any) -> Eigenvalues:
     """Checked, and with a zero for I if that is left out."""
-    array = checks.finite(name, values)
+    array = checked_array(name, values)
     if array.shape[-1:] not in ((4,), (5,)) or (
         not is_traced(array) and np.min(np.asarray(array)) < 0
     ):
@@ -57,7 +58,7 @@ def modes_of(
     Args:
         concept, context: two values each, with equal cells. By default those of `design`.
     """
-    samples = len(K := checks.finite("kernel", kernel))
+    samples = len(K := checked_array("kernel", kernel))
     if concept is None and context is None:
         concept, context = design(max(samples // 4, 1))
     cells = Design.of(concept, context)

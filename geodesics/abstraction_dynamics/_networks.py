@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 from geodesics._base import checks
+from geodesics._base.arrays import checked_array
 from geodesics._model.trajectory import checked_times, integrated, reached
 from geodesics.abstraction_dynamics._flows import penalties
 from solvekit import kernel
@@ -39,7 +40,7 @@ def trained_layers(
         tol: the integrator's. With a kink, 1e-5 is far quicker than the default.
     """
     inputs, targets = checks.data(inputs, targets, classify=False)
-    matrices = [checks.finite("weights", W, inputs.dtype) for W in weights]
+    matrices = [checked_array("weights", W, inputs.dtype) for W in weights]
     sizes = [inputs.shape[1], *map(len, matrices)]
     if not matrices or [W.shape[::-1] for W in matrices] != list(itertools.pairwise(sizes)):
         shapes = [W.shape for W in matrices]
@@ -47,7 +48,7 @@ def trained_layers(
     if readout is None:
         ridge, weight_decay = penalties(ridge, weight_decay, inputs)
     else:
-        readout = checks.finite("readout", readout, inputs.dtype)
+        readout = checked_array("readout", readout, inputs.dtype)
     rates, t = jnp.array([ridge, weight_decay], inputs.dtype), checked_times("t", t, inputs.dtype)
     tol = checks.optional_float(tol)
     return reached(_trained(inputs, targets, (matrices, readout), t, rates, nonlinearity, tol))

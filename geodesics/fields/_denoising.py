@@ -11,7 +11,7 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from geodesics._base import checks
-from geodesics._base.arrays import as_floats
+from geodesics._base.arrays import checked_array
 from geodesics._base.outcome import SolveError
 from geodesics._base.progress import tracked
 from geodesics._search.layerwise import updated
@@ -41,14 +41,14 @@ class GaussianMixture(eqx.Module):
         return replace(self, deviation=jnp.hypot(self.deviation, noise))
 
     def log_density(self, y: Float[ArrayLike, " d"]) -> Float[Array, ""]:
-        each = jax.scipy.stats.norm.logpdf(as_floats("y", y), self.means, self.deviation).sum(
-            axis=1
-        )
+        each = jax.scipy.stats.norm.logpdf(
+            checked_array("y", y, finite=False), self.means, self.deviation
+        ).sum(axis=1)
         return jax.nn.logsumexp(each + self.log_weights)
 
     def score(self, y: Float[ArrayLike, " d"]) -> Float[Array, " d"]:
         """∇ln P."""
-        return jax.grad(self.log_density)(checks.finite("y", y))
+        return jax.grad(self.log_density)(checked_array("y", y))
 
     def sample(self, key: PRNGKeyArray, count: int) -> Float[Array, "count d"]:
         first, second = jax.random.split(key)
@@ -94,9 +94,7 @@ def fit_denoiser(
     """
     steps, batch_size = checks.count("steps", steps), checks.count("batch_size", batch_size)
     if not isinstance(data, eqx.Module):
-        data = checks.points("data", data)
-        if data.ndim != 2:
-            raise ValueError(f"data must have shape (samples, d), not {data.shape}.")
+        data = checked_array("data", data, shape=("samples", "d"), samples=True)
     parameters = eqx.filter(field, eqx.is_inexact_array)
     noise = checks.positive("noise", noise, jnp.result_type(*jax.tree.leaves(parameters)))
     optimizer = optimizer or optax.adam(optax.cosine_decay_schedule(0.01, steps))

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 from geodesics._base import checks
-from geodesics._base.arrays import as_floats
+from geodesics._base.arrays import checked_array
 from geodesics._model.activations import Activation, as_activation
 from geodesics._model.dynamics import has_bias
 from geodesics._model.integrate import typical_size
@@ -36,20 +36,20 @@ class GradientFlow(eqx.Module):
     tol: float | None = eqx.field(static=True, default=None, converter=checks.optional_float)
 
     def energy(self, a: Float[ArrayLike, " d"], p: ArrayLike = 0.0) -> Float[Array, ""]:
-        a, potential = as_floats("a", a), getattr(self.potential, "potential", self.potential)
+        a, potential = (
+            checked_array("a", a, finite=False),
+            getattr(self.potential, "potential", self.potential),
+        )
         return self.depth / 2 * jnp.sum(a**2) - potential(*((a, p) if self.varying else (a,)))
 
     def velocity(self, a: Float[ArrayLike, " d"], p: ArrayLike = 0.0) -> Float[Array, " d"]:
-        return -jax.grad(self.energy)(checks.finite("a", a), p)
+        return -jax.grad(self.energy)(checked_array("a", a), p)
 
     def path(
         self, a: Float[ArrayLike, " d"], p: Any
     ) -> tuple[Float[Array, "*p d"], Float[Array, "*p"]]:
         """The point at the depths p, and ∫‖da/dp‖² up to each."""
-        if (a := checks.finite("a", a)).ndim != 1:
-            raise ValueError(
-                f"The flow takes one point, not shape {a.shape}. Use jax.vmap for more."
-            )
+        a = checked_array("a", a, shape=("d",), advice="For more than one point, use jax.vmap.")
         return reached(_path(self, a, checked_times("p", p, a.dtype)))
 
     def __call__(self, a: Float[ArrayLike, " d"]) -> Float[Array, " d"]:
@@ -78,7 +78,7 @@ def lyapunov(
 
     σ must not decrease, and any bias is W's last column.
     """
-    a, W, sigma = checks.finite("a", a), checks.finite("W", W), as_activation(activation)
+    a, W, sigma = checked_array("a", a), checked_array("W", W), as_activation(activation)
     V, bias = W[:, : len(W)], W[:, -1] * has_bias(W)
     # ∫ u σ′(u) du from 0 to a is, by parts, a times the mean of σ(a) − σ(u).
     one = jnp.ones((), a.dtype)

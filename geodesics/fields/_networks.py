@@ -11,8 +11,7 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from geodesics._base import checks
-from geodesics._base.arrays import as_floats
+from geodesics._base.arrays import checked_array
 from geodesics._model.activations import Activation, as_activation
 from solvekit import is_traced
 
@@ -35,7 +34,7 @@ class Hidden(eqx.Module):
     activation: Activation
 
     def __init__(self, weights: Sequence, biases: Sequence | None, activation: str | Activation):
-        self.weights = [checks.finite("weights", W) for W in weights]
+        self.weights = [checked_array("weights", W) for W in weights]
         self.activation = as_activation(activation)
         shapes = [W.shape for W in self.weights]
         chained = all(first[:1] == then[1:] for first, then in itertools.pairwise(shapes))
@@ -44,26 +43,19 @@ class Hidden(eqx.Module):
                 f"weights must be matrices (outputs, inputs) that chain, not {shapes}."
             )
         zeros = [jnp.zeros_like(W[:, 0]) for W in self.weights]
-        self.biases = zeros if biases is None else [checks.finite("biases", b) for b in biases]
+        self.biases = zeros if biases is None else [checked_array("biases", b) for b in biases]
         if [b.shape for b in self.biases] != [b.shape for b in zeros]:
             raise ValueError(f"biases must have the shapes {[b.shape for b in zeros]}.")
 
     def __call__(self, x: Float[ArrayLike, " d"]) -> Float[Array, " width"]:
-        values, size = as_floats("x", x), self.weights[0].shape[1]
-        if values.shape != (size,):
-            raise ValueError(
-                f"A field takes one point of shape ({size},), not {values.shape}. For a batch, use "
-                "jax.vmap(field)."
-            )
+        advice = "A field takes one point. For a batch, use jax.vmap(field)."
+        values = checked_array("x", x, shape=self.weights[0].shape[1:], advice=advice, finite=False)
         for W, b in zip(self.weights, self.biases, strict=True):
             values = self.activation(W @ values + b)
         return values
 
     def readout(self, values: Any, *rows: int) -> Array:
-        array, shape = checks.finite("The readout", values), (*rows, len(self.weights[-1]))
-        if array.shape != shape:
-            raise ValueError(f"The readout must have shape {shape}, not {array.shape}.")
-        return array
+        return checked_array("The readout", values, shape=(*rows, len(self.weights[-1])))
 
 
 class ExplicitField(eqx.Module):
@@ -168,4 +160,4 @@ class ImplicitField(eqx.Module):
         return self.readout @ self.hidden(x)
 
     def __call__(self, x: Float[ArrayLike, " d"]) -> Vector:
-        return jax.grad(self.potential)(checks.finite("x", x))
+        return jax.grad(self.potential)(checked_array("x", x))

@@ -17,10 +17,7 @@ _LARGEST_READOUT = 512  # entries
 
 
 def _points(points: Any) -> Float[Array, "n d"]:
-    array = checks.points("points", points)
-    if array.ndim not in (1, 2) or not array.size:
-        raise ValueError(f"points must have shape (N, d), or (d,) for one, not {array.shape}.")
-    return jnp.atleast_2d(array)
+    return jnp.atleast_2d(checks.points("points", points, [("samples", "d"), ("d",)]))
 
 
 @jax.default_matmul_precision("highest")

@@ -169,6 +169,15 @@ def test_defaults_follow_the_data_and_the_loss():
     assert geo.Problem([1, 2], [3, 3]).weight_decay == 0.01
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i8"])
+def test_a_problem_of_numpy_arrays_compiles_nothing(dtype, compilations):
+    inputs, labels = np.arange(69).reshape(23, 3).astype(dtype), np.arange(23) % 7
+    geo.Problem(inputs, labels, activation=geo.Softplus(4))
+    geo.Problem(inputs, labels, 2, 0.1, loss="cross_entropy", sample_weights=labels)
+    geo.Problem(inputs, np.eye(7)[labels], loss="cross_entropy")
+    assert not compilations
+
+
 def test_importing_loads_no_jax_and_changes_no_setting():
     script = """
 import sys, geodesics, geodesics._cli.app
