@@ -47,6 +47,7 @@ from ._search.boundary import MultipleShooting as MultipleShooting
 from ._search.direct import Direct as Direct
 from ._search.layers import Layers as Layers
 from ._search.solve import solve as solve
+from ._search.stepping import Search as Search
 from ._sweep.dataset import load_sweep as load_sweep
 from ._sweep.dataset import save_sweep as save_sweep
 from ._sweep.paths import geodesic_at as geodesic_at

@@ -3,11 +3,10 @@
 import equinox as eqx
 from jaxtyping import Array, Bool, Float
 
-from geodesics._discrete.hessian import path_of
+from geodesics._discrete.hessian import is_downhill, least_curvature, path_of
 from geodesics._discrete.passes import Path
 from geodesics._model.weights import WeightPath
 from geodesics._result.geodesic import Geodesic
-from geodesics._search.saddles import is_downhill, least_curvature
 from solvekit import kernel
 
 

@@ -2,20 +2,31 @@
 
 import operator
 import warnings
+from collections.abc import Callable
+from functools import partial
 
 import jax
+import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from geodesics._analysis.curvature import curvature
 from geodesics._base import checks
 from geodesics._base.deadline import deadline_in
 from geodesics._base.outcome import Reason
-from geodesics._base.progress import tracked
+from geodesics._base.progress import Display, tracked
+from geodesics._model.collapse import live_directions
 from geodesics._model.problem import Problem
 from geodesics._result.geodesic import Geodesic
+from geodesics._search import policy
 from geodesics._search.direct import Direct
 from geodesics._search.host import drive
+from geodesics._search.method import Run
+from geodesics._search.minimisation import Minimisation
+from geodesics._search.pace import Pace
+from geodesics._search.record import Origin
 from geodesics._search.solve import solve
+from geodesics._search.starts import Given
+from solvekit import replace
 
 _SAME_IF_APPROXIMATE = 5e-3  # in J; ReLU's smoothing alone leaves differences of a tenth of this
 
@@ -42,11 +53,11 @@ def minima(
     with deadline_in(None) as deadline:
         best = solve(problem, method=method, tol=tol, key=key, progress=progress)
         tol, found = checks.tolerance(tol, problem.dtype), [best]
-        searches = method.lone_searches(problem, best.weights, starts, tol, key)
-        for begin in tracked(searches, "starts", progress):
+        runs = _single_attempts(problem, method, best, starts, tol, key)
+        for run in tracked(runs, "starts", progress):
             if deadline.interrupt:
                 break
-            found.append(drive(method, begin, problem, tol, deadline, False))
+            found.append(drive(run(), tol, Pace(problem, deadline, Display(False))))
     if deadline.interrupt:
         warnings.warn("Interrupted: these are only the minima found so far.", stacklevel=2)
 
@@ -60,3 +71,22 @@ def minima(
         if not known and not (path.certified and curvature(path).is_saddle):
             distinct.append(path)
     return sorted(distinct, key=lambda g: float(g.objective))
+
+
+def _single_attempts(
+    problem: Problem, method: Direct, best: Geodesic, starts: int, tol: float, key: PRNGKeyArray
+) -> list[Callable[[], Run]]:
+    """From random starts, from zero, and from `best` at lower ranks."""
+    plan, request = method.plan(problem), method.request(problem, tol, warm=False)
+    run = Minimisation.blank(plan, problem, request._replace(single=True), key)
+    facts, record = run.facts, run.record._replace(best=run.record.best._replace(score=np.inf))
+    pruning = replace(
+        run, best_path=Given.of(best.model, problem).on(problem, plan.first, plan.last)
+    )
+    with np.errstate(all="ignore"):
+        records = [policy.random_start(facts, record, np.int32(k)) for k in range(starts)]
+        records.append(policy.attempting(facts, record, Origin.ZERO, facts.setting))
+    ranks = range(2, int(live_directions(problem, best.weights)) + 1)
+    return [partial(run.ordered, each) for each in records] + [
+        partial(pruning.ordered, policy.pruning(facts, record, rank)) for rank in ranks
+    ]

@@ -89,6 +89,11 @@ def read_arrays(path: Path, what: str) -> tuple[Header, dict[str, np.ndarray]]:
         raise ValueError(f"{path} is not {what}, or is damaged: {error}") from None
 
 
+def plain(values: Header) -> Header:
+    """With Python's numbers for NumPy's and JAX's, so that JSON takes them."""
+    return {name: x.tolist() if hasattr(x, "tolist") else x for name, x in values.items()}
+
+
 def header_of(name: str, version: int) -> Header:
     return {"format": name, "format_version": version, "geodesics_version": __version__}
 

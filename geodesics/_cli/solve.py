@@ -22,10 +22,11 @@ from geodesics._model.problem import Problem
 from geodesics._model.steps import Rule
 from geodesics._result.geodesic import Geodesic
 from geodesics._result.placement import gather, shard
+from geodesics._search.arguments import Choice, checked, raised
 from geodesics._search.boundary import Collocation, MultipleShooting
 from geodesics._search.direct import Direct
 from geodesics._search.layers import Layers
-from geodesics._search.solve import Choice, checked, on_host, raised
+from geodesics._search.solve import host_solve
 
 _LEAST_WIDTH = 8  # a flow cannot fold, so a table of one or two columns needs room beside them
 
@@ -94,7 +95,7 @@ def run(
 
         def work() -> Scores:
             given = jax.random.key(seed), deadline, options["checkpoint"], speaks and not quiet
-            geodesic = raised(on_host(posed, method, None, tol, *given, safe.keep))
+            geodesic = raised(host_solve(posed, method, None, tol, *given, safe.keep))
             geodesic = safe.finish(gather(geodesic))
             return scores(task, geodesic, deadline) if speaks else Scores({}, {})
 

@@ -3,15 +3,16 @@
 from collections.abc import Callable
 
 import jax
-from jaxtyping import Array
+import jax.numpy as jnp
+from jaxtyping import Array, Bool
 
-from geodesics._discrete.passes import Passes, Path, Variables
+from geodesics._discrete.passes import Passes, Path, Variables, per_interval
 from geodesics._discrete.schemes import Euler, Gauss, Scheme
 from geodesics._model.activations import smoothed
 from geodesics._model.chunks import averaged
 from geodesics._model.problem import Problem
 from geodesics._model.weights import WeightPath
-from solvekit import replace
+from solvekit import Eigenpair, least_eigenpair, replace, xp
 
 # A test for convergence would watch the values alone, and their derivatives can lag behind.
 _SWEEPS = 30
@@ -42,3 +43,15 @@ def hessian(problem: Problem, smoothing: Array, path: Path) -> Callable[[Variabl
         )
 
     return lambda direction: jax.jvp(gradient, (path.variables,), (direction,))[1]
+
+
+def least_curvature(problem: Problem, smoothing: Array, path: Path) -> Eigenpair:
+    shape, dtype = path.variables.shape, problem.dtype
+    start = jax.random.normal(jax.random.key(0), shape, dtype) * per_interval(path.mesh.active)
+    tol = 1e-5 if dtype == jnp.float64 else 1e-3
+    return least_eigenpair(hessian(problem, smoothing, path), start, tol)
+
+
+def is_downhill(curvature: Array, stationarity: Array) -> Bool[Array, ""]:
+    """Along a symmetry the curvature is zero, but only to within the path's own error."""
+    return curvature < -xp.clip(30 * stationarity, 1e-4, 0.1)

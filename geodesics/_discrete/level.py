@@ -1,19 +1,26 @@
 """A discretisation, the sizes of its arrays, and what a step on it costs."""
 
 import dataclasses
-from typing import Any, TypeVar
-
-from jaxtyping import Array
+from typing import Any, NamedTuple
 
 from geodesics._discrete.passes import Path
+from geodesics._discrete.preconditioner import CAUTIOUS, EAGER, Damping
 from geodesics._discrete.schemes import Euler, Gauss, RungeKutta4, Scheme
 from geodesics._model.chunks import chunk_size, per_device, survey_size
 from geodesics._model.problem import Problem
 from geodesics._model.steps import Steps
 
-_Count = TypeVar("_Count", float, Array)
-
 _LARGE_WORK = 4e-3
+
+
+class Cost(NamedTuple):
+    """Of one iteration, in nominal seconds."""
+
+    per_interval: Any
+    fixed: Any
+
+    def of(self, intervals: Any) -> Any:
+        return intervals * self.per_interval + self.fixed
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,15 +31,12 @@ class Level:
     capacity: int
     matrix_size: int
     steps: Steps | None = None  # of a finite network. Otherwise the mesh follows its own error.
-    bold: bool = False  # whether to precondition for a quick fall, and not for convergence
-    rows: int = 0  # of the sketch that preconditions its settling, if there is one
+    damping: Damping = CAUTIOUS  # of the Kronecker-factored preconditioner
+    rows: int = 0  # of a sketch that preconditions in its place
 
     @classmethod
     def of_layers(cls, problem: Problem, steps: Steps) -> "Level":
         return cls(Euler(), steps.layers, problem.width * problem.columns, steps)
-
-    def for_width(self, problem: Problem) -> "Level":
-        return dataclasses.replace(self, matrix_size=problem.width * problem.columns)
 
     @property
     def size(self) -> int:
@@ -41,16 +45,15 @@ class Level:
     @property
     def pairs(self) -> int:
         """The L-BFGS memory: as long as stays cheap to read at every iteration."""
-        longest = 20 if self.bold else 30 if isinstance(self.scheme, RungeKutta4) else 50
-        return min(max(4_000_000 // self.size, 10), longest)
+        usual = 30 if isinstance(self.scheme, RungeKutta4) else 50
+        return min(max(4_000_000 // self.size, 10), 20 if self.damping == EAGER else usual)
 
     def fit(self, path: Path) -> Path:
         return path.resized(self.capacity, self.scheme.degree)
 
-    def work(self, problem: Problem, intervals: _Count, settling: Any = False) -> _Count:
-        """The cost of one iteration, in nominal seconds.
+    def cost(self, problem: Problem) -> Cost:
+        """Budgets count this and not the clock, so that a solve gives the same result every time.
 
-        Budgets count this and not the clock, so that a solve gives the same result every time.
         The constants are fitted to two cores of a recent x86 processor.
         """
         words = problem.dtype.itemsize / 4
@@ -58,9 +61,12 @@ class Level:
         velocity = 4e-6 + 3.7e-11 * words * entries * (48 + problem.width)
         memory = 5e-10 * words * self.pairs * self.size
         # A sketch is applied in every iteration, and its Gram matrix is formed in every fiftieth.
-        sketch = 2e-6 + 7e-9 * words * self.capacity * (problem.width + 2)
-        sketch = self.rows * (sketch + 4e-10 * words * intervals * self.matrix_size)
-        return intervals * (self.scheme.evaluations * velocity) + memory + settling * sketch
+        applying = self.rows * (2e-6 + 7e-9 * words * self.capacity * (problem.width + 2))
+        forming = self.rows * 4e-10 * words * self.matrix_size
+        return Cost(self.scheme.evaluations * velocity + forming, memory + applying)
+
+    def work(self, problem: Problem, intervals: Any) -> Any:
+        return self.cost(problem).of(intervals)
 
     def typical_work(self, problem: Problem) -> float:
         return self.work(problem, self.capacity / (1 if self.steps else 2))

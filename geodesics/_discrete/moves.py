@@ -1,29 +1,37 @@
 """Paths to start a descent from: new ones, deeper ones, and ones with a direction fewer."""
 
+import math
+from functools import partial
+from typing import Any, NamedTuple
+
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from geodesics._discrete.level import Level
-from geodesics._discrete.passes import Nodes, Path, per_interval
+from geodesics._discrete.passes import Nodes, Path, Variables
 from geodesics._model.collapse import in_middle
 from geodesics._model.dynamics import features, velocity
 from geodesics._model.problem import Problem
-from geodesics._model.weights import WeightPath, near_identity
-from solvekit import Mesh
+from geodesics._model.weights import near_identity
+from solvekit import Mesh, Optimise, kernel, on_host, select, xp
 
-_STIRRING = 0.5
 _LEAN = 0.1  # what a lean start keeps of the other neurons' weights
 
 
-def first_mesh(level: Level, duration: Array) -> Mesh:
+def for_path(path: Path, *_: object) -> Optimise:
+    """For a kernel that passes over a path's weights a few times."""
+    return Optimise.for_size(path.variables.size)
+
+
+def first_mesh(level: Level, duration: Any) -> Mesh:
     """For a path of which nothing is known yet, except that its ends will be fast."""
     if level.steps:
         return level.steps.first(duration.dtype)
-    count = jnp.ceil(duration / level.scheme.longest_step) + 5
+    count = xp.ceil(duration / level.scheme.longest_step) + 5
     even = Mesh.uniform(count, level.capacity, duration.dtype)
-    towards_ends = (1 - jnp.cos(jnp.pi * even.nodes)) / 2
-    return Mesh(jnp.where(even.nodes < 1, (even.nodes + towards_ends) / 2, 1), even.count)
+    towards_ends = (1 - xp.cos(math.pi * even.nodes)) / 2
+    return Mesh(xp.where(even.nodes < 1, (even.nodes + towards_ends) / 2, 1), even.count)
 
 
 def needed_growth(problem: Problem) -> Array:
@@ -32,15 +40,15 @@ def needed_growth(problem: Problem) -> Array:
     return jnp.nan_to_num(jnp.maximum(jnp.log(ratio) / 2 - 1, 0), posinf=0) / problem.depth
 
 
-def constant_start(
-    problem: Problem, level: Level, gain: Array, noise: Array, lean: ArrayLike, key: PRNGKeyArray
-) -> Path:
-    """Constant weights that carry the inputs to the end, at about the targets' scale.
+def carrying_weights(
+    problem: Problem, growth: Array, noise: Array, lean: Array, key: PRNGKeyArray
+) -> Float[Array, "w columns"]:
+    """A random U that carries the inputs to the end, at about the targets' scale.
 
-    Small weights would fall into the collapsed minimum; a `gain` of zero asks for that. A `lean`
-    start carries only the output neurons, since steep growth in all can cost more than it gains.
+    Small weights would fall into the collapsed minimum. A `lean` start carries only the output
+    neurons, since steep growth in all can cost more than it gains.
     """
-    dtype, activation, growth = problem.dtype, problem.activation, needed_growth(problem)
+    dtype, activation = problem.dtype, problem.activation
 
     def steepest(points: Array) -> Array:
         return jnp.nanmax(jnp.abs(jax.jvp(activation, (points,), (jnp.ones_like(points),))[1]))
@@ -57,37 +65,51 @@ def constant_start(
         U = U.at[:, -1].add(
             -(growth > 0).astype(dtype) * velocity(A, U, 1, activation) @ problem.shares
         )
-    U *= gain
-
-    mesh = first_mesh(level, problem.depth * (1 + growth))
-    weights = WeightPath.constant(U, mesh, level.scheme.degree)
-    return Path.from_coefficients(mesh, weights.coefficients)
+    return U
 
 
-def deepened(problem: Problem, path: Path, states: Nodes, depth: Array) -> Path:
-    """Weights that trace the same path at another depth, with the extra time where it is slow.
-
-    `states` holds, for each interval, the A on which its mean weights act.
-    """
-    mesh, coefficients = path.mesh, path.coefficients
-
-    def refit(i: Array) -> tuple[Array, Array]:
-        """The ridge regression of the velocity on the features, and the relative speed."""
-        A = states[i]
-        moving = velocity(A, coefficients[i, 0], 1, problem.activation)
-        fit = problem.ridge_fit(features(A, problem.activation, problem.bias), moving)
-        return fit, jnp.linalg.norm(moving) / jnp.linalg.norm(A)
-
-    fit, speed = map(jnp.nan_to_num, mesh.map(refit))
-    old = problem.depth * mesh.lengths
-    share = jnp.where(depth > problem.depth, old / (speed + 0.1) ** 2, old)
-    new = old + (depth - problem.depth) * share / jnp.sum(share)
-    slowing = jnp.where(mesh.active, 1 - old / new, 0)
-    coefficients -= per_interval(slowing) * jnp.zeros_like(coefficients).at[:, 0].set(fit)
-    nodes = jnp.pad(jnp.cumsum(new) / depth, (1, 0))
-    return Path.from_coefficients(
-        Mesh(jnp.where(mesh.nodes < 1, nodes, 1), mesh.count), coefficients
+def plus_constant(path: Path, U: Float[Array, "*intervals w columns"]) -> Path:
+    """With weights added that are constant on each interval."""
+    constant = Path.from_coefficients(path.mesh, U[..., None, :, :]).variables
+    return Path(
+        path.mesh, path.variables + xp.pad(constant, ((0, 0), (0, path.degree), (0, 0), (0, 0)))
     )
+
+
+class Motion(NamedTuple):
+    """How A moves on each interval."""
+
+    speed: Float[Array, " capacity"]  # relative to A
+    fit: Float[Array, "capacity w columns"]  # the ridge regression of its velocity on the features
+
+    @classmethod
+    def of(cls, problem: Problem, path: Path, states: Nodes) -> "Motion":
+        """`states` holds, for each interval, the A on which its mean weights act."""
+        coefficients = path.coefficients
+
+        def on_interval(i: Array) -> tuple[Array, Array]:
+            A = states[i]
+            moving = velocity(A, coefficients[i, 0], 1, problem.activation)
+            fit = problem.ridge_fit(features(A, problem.activation, problem.bias), moving)
+            return jnp.linalg.norm(moving) / jnp.linalg.norm(A), fit
+
+        return cls(*map(jnp.nan_to_num, path.mesh.map(on_interval)))
+
+
+def deepened(path: Path, motion: Motion, old_depth: Any, depth: Any) -> Path:
+    """Weights that trace the same path at another depth, with the extra time where it is slow."""
+    mesh, old = path.mesh, old_depth * path.mesh.lengths
+    share = select(depth > old_depth, old / (on_host(motion.speed) + 0.1) ** 2, old)
+    new = old + (depth - old_depth) * share / xp.sum(share)
+    nodes = xp.where(mesh.nodes < 1, xp.pad(xp.cumsum(new) / depth, (1, 0)), 1)
+    stretched, slowing = Mesh(nodes, mesh.count), xp.where(mesh.active, 1 - old / new, 0)
+    return Path(stretched, _slowed(path, stretched, motion.fit, slowing))
+
+
+@partial(kernel, optimise=for_path)
+def _slowed(path: Path, mesh: Mesh, fit: Array, slowing: Array) -> Variables:
+    moved = Path.from_coefficients(mesh, path.coefficients)
+    return plus_constant(moved, -slowing[:, None, None] * fit).variables
 
 
 def pruned(path: Path, rank: Array) -> Path:
@@ -106,18 +128,16 @@ def with_width(path: Path, width: int) -> Path:
     """Without the last neurons, or with more that do nothing. The bias stays last."""
     old = path.variables.shape[2]
     kept, extra = path.variables[:, :, :width], max(width - old, 0)
-    V = jnp.pad(kept[..., : min(old, width)], ((0, 0), (0, 0), (0, 0), (0, extra)))
-    variables = jnp.concatenate([V, kept[..., old:]], axis=-1)
-    return Path(path.mesh, jnp.pad(variables, ((0, 0), (0, 0), (0, extra), (0, 0))))
+    V = xp.pad(kept[..., : min(old, width)], ((0, 0), (0, 0), (0, 0), (0, extra)))
+    variables = xp.append(V, kept[..., old:], axis=-1)
+    return Path(path.mesh, xp.pad(variables, ((0, 0), (0, 0), (0, extra), (0, 0))))
 
 
-def stirred(path: Path, first: int, key: PRNGKeyArray, size: float = _STIRRING) -> Path:
+def perturbed(path: Path, first: int, size: float, key: PRNGKeyArray) -> Path:
     """With random inputs for the neurons from `first` on, so that descent finds a use for them.
 
     Neurons that start idle get no gradient, and those that start alike stay alike.
     """
     width, columns = path.variables.shape[2:]
     noise = jax.random.normal(key, (width, columns), path.variables.dtype) * size / width**0.5
-    weights = WeightPath.constant(noise.at[:first].set(0), path.mesh, path.degree)
-    added = Path.from_coefficients(path.mesh, weights.coefficients)
-    return Path(path.mesh, path.variables + added.variables)
+    return plus_constant(path, noise.at[:first].set(0))

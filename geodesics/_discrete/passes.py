@@ -4,6 +4,8 @@ The variables are the coefficients of U in a basis that is orthonormal in L²(0,
 is J/(λD). The penalty is then ‖v‖²/2, and the gradient is the residual U − B σ(A)ᵀ.
 """
 
+import functools
+
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
@@ -14,7 +16,7 @@ from geodesics._discrete.schemes import Coefficients, Scheme, State
 from geodesics._model.chunks import averaged
 from geodesics._model.problem import Problem
 from geodesics._model.weights import WeightPath
-from solvekit import Mesh, Point, gauss_rule, legendre_basis
+from solvekit import Mesh, Point, gauss_rule, legendre_basis, xp
 
 Variables = Float[Array, "capacity terms w columns"]
 Nodes = Float[Array, "capacity w n"]  # at each interval's left end
@@ -24,6 +26,7 @@ def per_interval(values: Float[Array, " capacity"]) -> Float[Array, "capacity 1 
     return values[:, None, None, None]
 
 
+@functools.cache
 def _halves(degree: int) -> Float[np.ndarray, "2 terms terms"]:
     """The variables on each half of an interval, from those on the whole."""
     points, weights = gauss_rule(degree + 1)
@@ -42,7 +45,7 @@ class Path(eqx.Module):
 
     @classmethod
     def from_coefficients(cls, mesh: Mesh, coefficients: Variables) -> "Path":
-        return cls(mesh, coefficients * per_interval(jnp.sqrt(mesh.lengths)))
+        return cls(mesh, coefficients * per_interval(xp.sqrt(mesh.lengths)))
 
     @classmethod
     def from_weights(cls, weights: WeightPath, depth: Array) -> "Path":
@@ -88,7 +91,7 @@ class Path(eqx.Module):
         """
         extra = max(capacity - self.mesh.capacity, 0)
         padding = ((0, extra), (0, max(degree - self.degree, 0)), (0, 0), (0, 0))
-        variables = jnp.pad(self.variables[:capacity, : degree + 1], padding)
+        variables = xp.pad(self.variables[:capacity, : degree + 1], padding)
         return Path(self.mesh.padded(capacity), variables)
 
 

@@ -1,5 +1,7 @@
 """A Kronecker-factored approximation of the Gauss–Newton Hessian on each interval."""
 
+from typing import NamedTuple
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -10,24 +12,23 @@ from geodesics._discrete.schemes import Euler, State
 from geodesics._model.dynamics import features, pad_rows
 from geodesics._model.problem import Problem
 
-# Intervals are treated as independent, which overstates the stiffness of all but smooth moves, so
-# it is divided by the first number. For the same reason, slowing a direction by more than the
-# second leaves its other moves too soft to converge.
-_CAUTIOUS = 100.0, 100.0
+
+class Damping(NamedTuple):
+    """Intervals are treated as independent, which overstates the stiffness of all but smooth moves."""
+
+    divisor: float  # of the stiffness
+    stiffest: float  # slowing a direction by more leaves its other moves too soft to converge
+
+
+CAUTIOUS = Damping(100.0, 100.0)
 # This puts spare neurons to use sooner. Without such neurons it finds worse minima.
-_BOLD = 8.0, 1e5
+EAGER = Damping(8.0, 1e5)
 
 
 class Preconditioner(eqx.Module):
     left: Float[Array, "capacity 1 w columns"]
     right: Float[Array, "capacity 1 columns columns"]
     gains: Float[Array, "capacity 1 columns columns"]
-
-    @classmethod
-    def empty(cls, like: Variables) -> "Preconditioner":
-        capacity, _, _, columns = like.shape
-        square = jnp.zeros((capacity, 1, columns, columns), like.dtype)
-        return cls(jnp.zeros_like(like[:, :1]), square, square)
 
     def __call__(self, gradient: Variables) -> Variables:
         return self.left @ (self.gains * self._rotated(gradient)) @ self.right.mT
@@ -54,7 +55,7 @@ def random_output_direction(problem: Problem, final: State, key: PRNGKeyArray) -
 
 
 def kronecker_preconditioner(
-    passes: Passes, key: PRNGKeyArray, bold: bool = False
+    passes: Passes, key: PRNGKeyArray, damping: Damping = CAUTIOUS
 ) -> Preconditioner:
     problem, mesh = passes.problem, passes.path.mesh
     last = random_output_direction(problem, passes.final, key)
@@ -71,7 +72,6 @@ def kronecker_preconditioner(
         return vectors[0, : problem.width], vectors[1], jnp.outer(*jnp.maximum(values, 0))
 
     left, right, stiffness = mesh.map(factors)
-    damping, stiffest = _BOLD if bold else _CAUTIOUS
-    scale = problem.depth * mesh.lengths / (problem.weight_decay * damping)
-    gains = 1 / (1 + jnp.minimum(per_interval(scale) * stiffness[:, None], stiffest))
+    scale = problem.depth * mesh.lengths / (problem.weight_decay * damping.divisor)
+    gains = 1 / (1 + jnp.minimum(per_interval(scale) * stiffness[:, None], damping.stiffest))
     return Preconditioner(left[:, None], right[:, None], gains)

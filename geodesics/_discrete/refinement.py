@@ -1,6 +1,7 @@
 """Estimate what a mesh misses by halving it, and ask for intervals where it misses most."""
 
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float
@@ -9,7 +10,7 @@ from geodesics._discrete.passes import Passes, Path, Variables
 from geodesics._discrete.schemes import Scheme
 from geodesics._model.chunks import averaged
 from geodesics._model.problem import Problem
-from solvekit import Mesh
+from solvekit import Mesh, first, xp
 
 _MOST_COARSENING = 0.75
 _MOST_REFINEMENT = 3.0
@@ -22,16 +23,18 @@ class MeshErrors(NamedTuple):
     states: Float[Array, " capacity"]  # one step against two halves
 
 
-def estimate_errors(problem: Problem, path: Path, halved: Passes) -> tuple[Array, MeshErrors]:
-    """J on the bisection of `path`, and the path's errors. `halved` may be of a survey."""
+def estimate_errors(
+    problem: Problem, path: Path, halved: Passes
+) -> tuple[Array, Array, MeshErrors]:
+    """J on the path and on its bisection, and the path's errors. `halved` may be of a survey."""
     scheme, mesh = halved.scheme, path.mesh
     coefficients, steps = path.coefficients, problem.depth * mesh.lengths
 
-    def on_chunk(chunk: Problem) -> tuple[Array, Variables]:
+    def on_chunk(chunk: Problem) -> tuple[Array, Array, Variables]:
+        whole, halves = Passes(chunk, scheme, path), halved.over(chunk)
         # The bisection's own B_1 differs by the error in A_1 over λ, which would swamp the rest.
-        momentum = chunk.final_momentum(Passes(chunk, scheme, path).final)
-        passes = halved.over(chunk)
-        return passes.objective, passes.backward(momentum)[1]
+        _, pull = halves.backward(chunk.final_momentum(whole.final))
+        return whole.objective, halves.objective, pull
 
     def step_error(i: Array) -> Array:
         start, end = halved.state(2 * i), halved.state(2 * i + 2)
@@ -39,24 +42,39 @@ def estimate_errors(problem: Problem, path: Path, halved: Passes) -> tuple[Array
         size = jnp.linalg.norm(start) + jnp.linalg.norm(end)
         return jnp.linalg.norm(whole - end) / (size + jnp.finfo(size.dtype).tiny)
 
-    objective, pull = averaged(on_chunk, problem)
+    objective, refined, pull = averaged(on_chunk, problem)
     held = Path(halved.path.mesh, pull).merged().bisected()
     missed = jnp.linalg.norm((pull - held.variables).reshape(mesh.capacity, -1), axis=1)
-    return objective, MeshErrors(missed / path.size(problem.depth), mesh.map(step_error))
+    return objective, refined, MeshErrors(missed / path.size(problem.depth), mesh.map(step_error))
 
 
-def demand(
-    errors: MeshErrors,
-    mesh: Mesh,
-    scheme: Scheme,
-    depth: Array,
-    weights_tol: Array,
-    states_tol: Array,
-) -> Float[Array, " capacity"]:
-    """How many intervals each one should become, for the errors to add up to the tolerances."""
+class Remeshing(NamedTuple):
+    """What is asked of a new mesh."""
+
+    weights_tol: Any  # for the norm of the intervals' errors
+    states_tol: Any  # for their sum
+    growth: Any  # the least factor on the number of intervals
+    slack: Any  # the old mesh stays unless some interval asks to become at least so many
+    relocate: Any  # whether the nodes are to move even so
+
+
+def remeshed(mesh: Mesh, errors: MeshErrors, scheme: Scheme, depth: Any, asked: Remeshing) -> Mesh:
+    """With the intervals that the errors need, for them to add up to the tolerances."""
     count = mesh.count.astype(depth.dtype)
-    for_weights = (errors.weights * count**0.5 / weights_tol) ** (1 / (scheme.degree + 1.5))
-    for_states = (errors.states * count / states_tol) ** (1 / (scheme.order + 1))
-    wanted = jnp.nan_to_num(jnp.maximum(for_weights, for_states), nan=_MOST_REFINEMENT)
-    wanted = jnp.clip(wanted, _MOST_COARSENING, _MOST_REFINEMENT)
-    return jnp.maximum(wanted, depth * mesh.lengths / scheme.longest_step) * mesh.active
+    for_weights = (errors.weights * count**0.5 / asked.weights_tol) ** (1 / (scheme.degree + 1.5))
+    for_states = (errors.states * count / asked.states_tol) ** (1 / (scheme.order + 1))
+    wanted = xp.nan_to_num(xp.maximum(for_weights, for_states), nan=_MOST_REFINEMENT)
+    wanted = xp.clip(wanted, _MOST_COARSENING, _MOST_REFINEMENT)
+    wanted = xp.maximum(wanted, depth * mesh.lengths / scheme.longest_step) * mesh.active
+    wanted *= xp.maximum(asked.growth * count / xp.sum(wanted), 1)
+    new = mesh.equidistribute(wanted, mesh.capacity)
+    return first(
+        (xp.max(wanted) < asked.slack, mesh), (asked.relocate, _staggered(new)), otherwise=new
+    )
+
+
+def _staggered(mesh: Mesh) -> Mesh:
+    """With the inner nodes moved by up to half an interval."""
+    position = Mesh.uniform(mesh.count, mesh.capacity, mesh.nodes.dtype).nodes
+    moves = xp.pad(mesh.lengths, (0, 1)) * xp.sin(math.pi * position) / 2
+    return Mesh(mesh.nodes + moves, mesh.count)

@@ -3,19 +3,18 @@
 Samples meet only in W, so one backward pass gives a row of the matrix's root for each of them.
 """
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Int, PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray
 
-from geodesics._discrete.passes import Passes, Path, Variables
+from geodesics._discrete.passes import Passes, Path
 from geodesics._discrete.preconditioner import random_output_direction
 from geodesics._discrete.schemes import RungeKutta4, Stages, State
 from geodesics._model.chunks import drawn
 from geodesics._model.dynamics import features
 from geodesics._model.problem import Problem
-from solvekit import Mesh, OuterRows, Sketch, legendre_basis, replace
+from solvekit import OuterRows, Sketch, legendre_basis
 
 _ROWS_PER_OUTPUT = 3  # of each sample, where there are few
 
@@ -51,31 +50,3 @@ def path_sketch(problem: Problem, path: Path, rows: int, key: PRNGKeyArray) -> S
     _, factors = path.mesh.scan(cross, sketching_momenta(some, passes.final, key), reverse=True)
     mixing = legendre_basis(np.array(scheme.POINTS), scheme.degree).T
     return Sketch.of(OuterRows(*factors, jnp.asarray(mixing, some.dtype)))
-
-
-class Sketching(eqx.Module):
-    """A sketch, and the point that it is of.
-
-    The sketch holds samples, which a checkpoint must not, so that keeps only the point.
-    """
-
-    variables: Variables
-    evaluations: Int[Array, ""]
-    sketch: Sketch
-    rows: int = eqx.field(static=True)
-
-    @classmethod
-    def at(cls, problem: Problem, path: Path, rows: int) -> "Sketching":
-        shapes = jax.eval_shape(lambda: path_sketch(problem, path, rows, jax.random.key(0)))
-        return cls(path.variables, jnp.int32(0), jax.tree.map(jnp.zeros_like, shapes), rows)
-
-    @property
-    def empty(self) -> Bool[Array, ""]:
-        return self.sketch.floor == 0
-
-    def moved(self, variables: Variables, evaluations: Array) -> "Sketching":
-        return replace(self, variables=variables, evaluations=evaluations)
-
-    def built(self, problem: Problem, mesh: Mesh, key: PRNGKeyArray) -> "Sketching":
-        path, key = Path(mesh, self.variables), jax.random.fold_in(key, self.evaluations)
-        return replace(self, sketch=path_sketch(problem, path, self.rows, key))

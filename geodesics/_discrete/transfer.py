@@ -3,17 +3,19 @@
 The same weights would trace another path there, so they are corrected to keep the activations.
 """
 
+import math
+
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array
+from jaxtyping import Array, Bool
 
-from geodesics._discrete.moves import deepened
+from geodesics._discrete.moves import Motion, deepened
 from geodesics._discrete.passes import Nodes, Passes, Path
 from geodesics._discrete.schemes import Euler, Scheme, State
 from geodesics._model.dynamics import features, on_polygon
 from geodesics._model.problem import Problem
 from geodesics._model.steps import Steps
-from solvekit import replace, when
+from solvekit import replace
 
 _ADAPTATION_RATE = 0.7  # the weights answer new steps, so going the whole way overshoots
 _NEARLY_RIGHT = 1.1  # new steps move the minimum, so those within this factor are kept
@@ -38,26 +40,21 @@ def following(problem: Problem, scheme: Scheme, path: Path, waypoints: Nodes) ->
     return Path.from_coefficients(mesh, mesh.scan(cross, problem.initial_state())[1])
 
 
+def is_misplaced(passes: Passes, steps: Steps) -> Bool[Array, ""]:
+    """Whether adaptive layers are far from where their rule would put them."""
+    if not steps.adaptive:
+        return jnp.bool(False)
+    mesh = passes.path.mesh
+    wanted = steps.along(passes.problem, mesh, passes.nodes, _ADAPTATION_RATE)
+    return ~(jnp.max(jnp.abs(jnp.log(wanted.lengths / mesh.lengths))) < math.log(_NEARLY_RIGHT))
+
+
 def relayered(passes: Passes, steps: Steps, depth: Array) -> Path:
     """Layers for the given depth that follow the path of any kind of `passes`."""
-    old, nodes = passes.problem, passes.nodes
-    finite = isinstance(passes.scheme, Euler)
-    acted_on = nodes[:-1] if finite else (nodes[:-1] + nodes[1:]) / 2
-    problem = replace(old, depth=depth)
-    same_layers = finite and passes.path.mesh.capacity == steps.layers
-    rate = _ADAPTATION_RATE if same_layers else 1
-
-    def moved(path: Path) -> Path:
-        path = deepened(old, path, acted_on, depth)
-        mesh = steps.along(problem, path.mesh, nodes, rate)
-        waypoints = on_polygon(path.mesh, nodes, mesh.nodes[1:])
-        return following(problem, Euler(), path.onto(mesh, 0), waypoints)
-
-    if not same_layers:
-        return moved(passes.path)
-    slack = (
-        jnp.log(_NEARLY_RIGHT) if steps.adaptive else 100 * steps.layers * jnp.finfo(old.dtype).eps
-    )
-    mesh = passes.path.mesh
-    changes = jnp.log(steps.along(problem, mesh, nodes, rate).lengths / mesh.lengths)
-    return when(~(jnp.max(jnp.abs(changes)) < slack) | (depth != old.depth), moved, passes.path)
+    old, nodes, finite = passes.problem, passes.nodes, isinstance(passes.scheme, Euler)
+    motion = Motion.of(old, passes.path, nodes[:-1] if finite else (nodes[:-1] + nodes[1:]) / 2)
+    path, problem = deepened(passes.path, motion, old.depth, depth), replace(old, depth=depth)
+    same_layers = finite and path.mesh.capacity == steps.layers
+    mesh = steps.along(problem, path.mesh, nodes, _ADAPTATION_RATE if same_layers else 1)
+    waypoints = on_polygon(path.mesh, nodes, mesh.nodes[1:])
+    return following(problem, Euler(), path.onto(mesh, 0), waypoints)

@@ -4,13 +4,15 @@ import dataclasses
 import operator
 from typing import Literal, get_args
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from geodesics._model.problem import Problem
-from solvekit import Mesh
+from solvekit import Mesh, xp
 
 Rule = Literal["equidistant", "irregular", "adaptive"]
 
@@ -21,8 +23,8 @@ IRREGULARITY = 0.9
 
 
 def mesh_of(lengths: Float[Array, " layers"]) -> Mesh:
-    ends = jnp.cumsum(lengths)
-    return Mesh(jnp.pad(ends / ends[-1], (1, 0)), jnp.int32(len(lengths)))
+    ends = xp.cumsum(lengths)
+    return Mesh(xp.pad(ends / ends[-1], (1, 0)), np.int32(len(lengths)))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,9 +49,9 @@ class Steps:
 
     def first(self, dtype: DTypeLike) -> Mesh:
         """The steps before any training. Only adaptive ones change later."""
-        position = jnp.arange(1, self.layers + 1, dtype=dtype) / self.layers
+        position = np.arange(1, self.layers + 1, dtype=dtype) / self.layers
         bend = self.irregularity * (self.rule == "irregular")
-        return mesh_of(1 + bend * (1 / 4 - jnp.abs(position - 1 / 2)))
+        return mesh_of(1 + bend * (1 / 4 - np.abs(position - 1 / 2)))
 
     def demand(
         self, problem: Problem, mesh: Mesh, nodes: Float[Array, "intervals+1 w n"], rate: float = 1
@@ -79,5 +81,5 @@ class Steps:
     ) -> Mesh:
         """The steps for a path whose activations at the nodes of `mesh` are given."""
         if not self.adaptive:
-            return self.first(problem.dtype)
+            return jax.tree.map(jnp.asarray, self.first(problem.dtype))
         return mesh.resampled(self.layers, self.demand(problem, mesh, nodes, rate))

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from solvekit import Mesh, gauss_rule, legendre_basis
+from solvekit import Mesh, frozen, gauss_rule, legendre_basis, xp
 
 
 def evaluate_polynomial(
@@ -66,9 +66,9 @@ class WeightPath(eqx.Module):
 
     @property
     def mesh(self) -> Mesh:
-        ends = jnp.cumsum(jax.lax.stop_gradient(self.lengths))
-        nodes = jnp.where(self.lengths > 0, ends / ends[-1], 1)
-        return Mesh(jnp.pad(nodes, (1, 0)), jnp.sum(self.lengths > 0, dtype=jnp.int32))
+        ends = xp.cumsum(frozen(self.lengths))
+        nodes = xp.where(self.lengths > 0, ends / ends[-1], 1)
+        return Mesh(xp.pad(nodes, (1, 0)), xp.sum(self.lengths > 0, dtype=jnp.int32))
 
     def __call__(self, p: ArrayLike) -> Float[Array, "w columns"]:
         """W(p), continuous from the right."""

@@ -14,6 +14,7 @@ from geodesics._model.chunks import gathered
 from geodesics._model.integrate import State
 from geodesics._model.problem import Problem
 from geodesics._model.weights import WeightPath
+from solvekit import xp
 
 # Beyond either, the path is too far from any geodesic of the problem for its H to say anything. At
 # a shifted stationarity of 0.07, −2H/D has missed the slope of J by 1.
@@ -75,8 +76,8 @@ class Certificate(eqx.Module):
 
     @property
     def worst(self) -> Float[Array, ""]:
-        worst = jnp.maximum(self.stationarity, self.objective_error)
-        return worst if self.finite else jnp.maximum(worst, self.drift)
+        worst = xp.maximum(self.stationarity, self.objective_error)
+        return worst if self.finite else xp.maximum(worst, self.drift)
 
     @property
     def passed(self) -> Bool[Array, ""]:

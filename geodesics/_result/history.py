@@ -1,10 +1,14 @@
 """The record of a search."""
 
+from functools import partial
+
 import equinox as eqx
 import jax
-import jax.numpy as jnp
+import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
+
+from solvekit import typed_like, xp
 
 _CAPACITY = 512
 
@@ -31,14 +35,15 @@ class History(eqx.Module):
 
     @classmethod
     def empty(cls, dtype: DTypeLike, rows: int = _CAPACITY) -> "History":
-        whole, real = jnp.zeros(rows, jnp.int32), jnp.zeros(rows, dtype)
-        return cls(whole, whole, whole, real, real, real, real)
+        whole, real = np.zeros(rows, np.int32), np.zeros(rows, dtype)
+        return cls(whole, whole, whole, real, real, real, real)  # pyright: ignore[reportArgumentType]
 
     @property
     def stages(self) -> Int[Array, ""]:
-        return jnp.sum(self.intervals > 0, axis=-1, dtype=jnp.int32)
+        return xp.sum(self.intervals > 0, axis=-1, dtype=np.int32)
 
     def appended(self, row: "History") -> "History":
         """With one more row; when there is no room, it replaces the last."""
-        index = jnp.minimum(self.stages, len(self.intervals) - 1)
-        return jax.tree.map(lambda column, value: column.at[index].set(value), self, row)
+        rows = len(self.intervals)
+        here = np.arange(rows) == xp.minimum(self.stages, rows - 1)
+        return typed_like(self, jax.tree.map(partial(xp.where, here), row, self))

@@ -1,225 +1,154 @@
-"""Explore a large problem on a smaller one: fewer neurons, fewer samples, and single precision.
+"""Explore a large problem on a smaller one, and settle what that finds."""
 
-The early work finds which directions to carry, and that needs none of them in full.
-"""
+from functools import partial
 
-import dataclasses
-import math
-from typing import Any, NamedTuple
-
-import equinox as eqx
-import jax
-import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, PRNGKeyArray
+import numpy as np
+from jaxtyping import Array, ArrayLike
 
 from geodesics._base.outcome import Reason
-from geodesics._discrete.moves import stirred, with_width
-from geodesics._discrete.passes import Path
-from geodesics._model.activations import NAMED
+from geodesics._discrete.level import Level
+from geodesics._discrete.passes import Passes, Path
+from geodesics._discrete.setting import Setting
 from geodesics._model.chunks import survey
-from geodesics._model.models import Network
 from geodesics._model.problem import Problem
 from geodesics._result.geodesic import Geodesic
 from geodesics._result.pieces import Pieces
 from geodesics._result.unchecked import Best
-from geodesics._search import explore
-from geodesics._search.attempts import final_setting
-from geodesics._search.direct import Minimiser
-from geodesics._search.method import Method
-from geodesics._search.phases import explored
-from geodesics._search.plan import Plan
-from geodesics._search.stage import Setting
-from geodesics._search.state import Phase, Search
-from solvekit import choose, kernel, replace, select, when, with_dtype
+from geodesics._search import policy, tuning
+from geodesics._search.kernels import once
+from geodesics._search.method import Run, Status
+from geodesics._search.minimisation import Minimisation, Request, quietly
+from geodesics._search.plan import Plan, reduced
+from geodesics._search.record import Phase
+from geodesics._search.snapshot import Snapshot
+from geodesics._search.starts import perturbed_path, refitted
+from solvekit import kernel, on_host, replace, select, typed_like, when
 
-_LEAST_SAVING = 1.7
-_SHARE = 0.7  # of the budget, at most
-_LEAST_WIDTH = 32
-_NEURONS_PER_COLUMN = 2  # of the data. ReLU needs two for a number that may have either sign.
-_RECOVERY = 100  # evaluations that it takes for noise in the new neurons to pay
+_NOISE = 0.5  # in the inputs of neurons that would start idle
+_RECOVERY = 100  # evaluations that it takes for that noise to pay
 
 
-class Drafting(NamedTuple):
-    draft: Search
-    search: Search
-    drafting: Bool[Array, ""]
+class Drafted(Run):
+    draft: Minimisation
+    whole: Minimisation
+
+    @classmethod
+    @quietly
+    def before(cls, whole: Minimisation, plan: Plan, request: Request) -> Run:
+        """The draft starts where the search would, unless that is a network that has been trained."""
+        problem, warm = _reduced(whole.problem), request.inspects
+        wanted = whole.facts.valid & (np.finfo(problem.dtype).eps * whole.facts.amplification < 0.1)
+        if warm:
+            setting = whole.record.stage.setting
+            cost = on_host(_cost(whole.problem, whole.plan.first, setting, whole.path))
+            wanted &= cost > whole.facts.constant_cost
+        if wanted is np.False_:
+            return whole
+
+        # A given start gets no other attempts for being cheap.
+        cheap_work = 0 if warm and request.starts == 1 else request.cheap_work
+        budget = tuning.DRAFT_SHARE * request.budget
+        request = request._replace(budget=budget, cheap_work=cheap_work, inspects=False, draft=True)
+        draft = Minimisation.blank(plan, problem, request, whole.key)
+        path = _moved(whole.path, problem, plan.last)
+        if problem.width < whole.problem.width:
+            path = perturbed_path(path, problem.data_width, _NOISE, whole.key)
+        stage = whole.record.stage._replace(work=tuning.DRAFT_SHARE * whole.record.stage.work)
+        record = draft.record._replace(stage=stage, attempt=whole.record.attempt)
+        record = record._replace(phase=select(wanted, Phase.EXPLORE, Phase.DONE))
+        return cls(replace(draft, record=typed_like(draft.record, record), path=path), whole)
 
     @property
-    def running(self) -> Search:
-        return self.draft if self.drafting else self.search
+    def drafting(self) -> bool:
+        return True
 
+    @property
+    def done(self) -> Array:
+        return self.draft.record.phase > Phase.SETTLE
 
-class Drafted(Method[Drafting]):
-    """A search that begins with a draft, and settles what that finds."""
+    @quietly
+    def adopted(self) -> Minimisation:
+        """Settle the draft's best path. If it has learnt nothing, the search starts afresh."""
+        draft, whole, found = self.draft, self.whole, self.draft.record
+        record = whole.record._replace(evaluations=found.evaluations, work=found.work)
+        record = record._replace(
+            stopping=found.stopping, reason=select(found.stopping, found.reason, record.reason)
+        )
+        history = typed_like(whole.history, draft.history)
+        whole = replace(whole, record=typed_like(whole.record, record), history=history)
 
-    method: Minimiser
+        path = _moved(draft.best_path, whole.problem, whole.plan.last)
+        run = whole.with_best(path, found.best.smoothing, found.best.gradient, whole.plan.first)
+        best = run.record.best
+        record = run.record._replace(attempt=found.attempt)
+        record = policy.settling(run.facts, record, best.smoothing)
+        over = found.stopping | (found.work >= run.facts.budget)
+        record = typed_like(
+            run.record, record._replace(phase=select(over, Phase.CERTIFY, Phase.SETTLE))
+        )
+        pays = ~over & (policy.limit(run.facts, record, path.mesh.count) >= _RECOVERY)
+        path = when(
+            pays, lambda path: perturbed_path(path, draft.problem.width, _NOISE, whole.key), path
+        )
+        useful = ~best.collapsed & (best.score < whole.record.best.score)
+        return select(useful, replace(run, record=record, path=path), whole)
 
-    def init(
-        self, problem: Problem, start: Network | None, tol: float, key: PRNGKeyArray
-    ) -> Drafting:
-        search = self.method.init(problem, start, tol, key)
-        draft, wanted = _begin(search)
-        return Drafting(draft, search, wanted)
+    def stepped(self, evaluations: ArrayLike) -> "Drafted":
+        return replace(self, draft=self.draft.stepped(evaluations))
 
-    def allocated(self, state: Drafting) -> Drafting:
-        return state._replace(search=self.method.allocated(state.search))
+    def advanced(self, evaluations: int) -> Run:
+        # Adopting takes all samples, so it waits for a call of its own, which the host may forgo.
+        return (
+            self.adopted() if self.done else replace(self, draft=self.draft.advanced(evaluations))
+        )
 
-    def advance(self, state: Drafting, evaluations: ArrayLike) -> Drafting:
-        # In a batch, each branch runs for all members if one needs it. The others get no work.
-        def drafted(state: Drafting) -> Drafting:
-            # Adopting takes all samples, so it waits for the next call, which the host may forgo.
-            state = when((state.draft.phase > Phase.SETTLE) & (evaluations != 0), _adopt, state)
-            return state._replace(draft=explored(state.draft, evaluations * state.drafting))
+    def certified(self, pieces: Pieces | None) -> Run:
+        return self.adopted().certified(pieces)
 
-        def advanced(state: Drafting) -> Drafting:
-            search = self.method.advance(state.search, evaluations * ~state.drafting)
-            return state._replace(search=search)
+    def result(self) -> Geodesic:
+        return self.adopted().result()
 
-        return when(state.drafting, drafted, when(~state.drafting, advanced, state))
+    def status(self) -> Status:
+        status = self.draft.status()
+        status = status._replace(phase=Phase.EXPLORE, share=tuning.DRAFT_SHARE * status.share)
+        if not self.done:
+            return status._replace(text=f"draft, {status.text}")
+        step = self.whole.status().step_work
+        return status._replace(text="taking the draft to the whole problem", step_work=step)
 
-    def done(self, state: Drafting) -> Array:
-        return self.method.done(state.search)
+    def best(self) -> Best:
+        return self.draft.best()
 
-    def finish(self, state: Drafting) -> Geodesic:
-        return self.method.finish(state.search)
+    def stopped(self, reason: Reason) -> "Drafted":
+        return replace(self, draft=self.draft.stopped(reason))
 
-    def memory(self, problem: Problem) -> int:
-        return self.method.memory(problem)
-
-    def evaluations(self, state: Drafting) -> int:
-        return self.method.evaluations(state.running)
-
-    def evaluation_work(self, state: Drafting) -> float:
-        return self.method.evaluation_work(state.running)
-
-    def step_work(self, state: Drafting) -> float:
-        over = int(state.draft.phase) > Phase.SETTLE
-        return self.method.step_work(state.search if over else state.running)
-
-    def best(self, state: Drafting) -> Best:
-        return self.method.best(state.running)
-
-    def certifying(self, state: Drafting) -> bool:
-        return self.method.certifying(state.search)
-
-    def certified(self, state: Drafting, pieces: Pieces) -> Drafting:
-        return state._replace(search=self.method.certified(state.search, pieces))
-
-    def status(self, state: Drafting) -> tuple[str, float]:
-        if state.drafting and state.draft.phase > Phase.SETTLE:
-            return "taking the draft to the whole problem", _SHARE
-        text, done = self.method.status(state.running)
-        return (f"draft, {text}", _SHARE * done) if state.drafting else (text, done)
-
-    def stopped(self, state: Drafting, reason: Reason) -> Drafting:
-        draft, search = (self.method.stopped(each, reason) for each in state[:2])
-        return Drafting(draft, search, state.drafting)
-
-    def paced(self, state: Drafting, work: float) -> Drafting:
-        if not state.drafting:
-            return state._replace(search=self.method.paced(state.search, work))
-        search = self.method.paced(state.search, float(state.draft.work) + work)
+    def paced(self, work: float) -> "Drafted":
+        whole = self.whole.paced(float(self.draft.record.work) + work)
         # Where time is short, a few steps on the whole problem gain less than the draft would.
-        rest = (1 - _SHARE) * float(search.budget) / self.method.evaluation_work(search)
-        share = _SHARE if rest > 4 * _RECOVERY else 1
-        budget = (share * search.budget).astype(state.draft.budget.dtype)
-        return state._replace(draft=replace(state.draft, budget=budget), search=search)
+        rest = (1 - tuning.DRAFT_SHARE) * whole.facts.budget / whole.status().evaluation_work
+        share = tuning.DRAFT_SHARE if rest > 4 * _RECOVERY else 1
+        return Drafted(self.draft.budgeted(share * whole.facts.budget), whole)
 
-    def phase(self, state: Drafting) -> Array:
-        return jnp.where(state.drafting, -1, self.method.phase(state.search))
+    def continued(self, earlier: Geodesic) -> Run:
+        return self.whole.continued(earlier)
 
-    def challenger(self, state: Drafting, start: Network, rival: Array) -> Drafting:
-        search = self.method.challenger(state.search, start, rival)
-        return Drafting(state.draft, search, jnp.zeros_like(state.drafting))
+    def snapshot(self) -> Snapshot:
+        return self.draft.snapshot()
 
-    def continued(self, state: Drafting, earlier: Geodesic) -> Drafting:
-        search = self.method.continued(state.search, earlier)
-        return Drafting(state.draft, search, jnp.zeros_like(state.drafting))
-
-    def settings(self, problem: Problem) -> dict[str, Any]:
-        return self.method.settings(problem)
-
-    def resumable(self, state: Drafting) -> bool:
-        return self.method.resumable(state.search)
-
-    def cramped(self, state: Drafting) -> bool:
-        return self.method.cramped(state.search)
-
-    def enlarged(self, state: Drafting) -> Drafting:
-        return state._replace(search=self.method.enlarged(state.search))
+    def resumed(self, snapshot: Snapshot) -> Run:
+        if snapshot.stage["draft"]:
+            return replace(self, draft=self.draft.resumed(snapshot))
+        return self.whole.resumed(snapshot)
 
 
-def with_draft(method: Minimiser, problem: Problem) -> Method:
-    """The method, behind a draft if that saves time."""
-    level = method.plan(problem, False).coarse
-    if not level.is_large(problem):
-        return method
-    small = eqx.filter_eval_shape(_reduced, problem)
-    saving = level.typical_work(problem) / level.for_width(small).typical_work(small)
-    return Drafted(method) if saving > _LEAST_SAVING else method
+_reduced = kernel(reduced, once)
 
 
-def _reduced(problem: Problem) -> Problem:
-    enough = 16 * math.ceil(_NEURONS_PER_COLUMN * problem.data_width / 16)
-    small = survey(problem).narrowed(min(problem.width, max(enough, _LEAST_WIDTH)))
-    # A user's activation may insist on double precision.
-    return with_dtype(small, jnp.float32) if type(problem.activation) in NAMED.values() else small
+@partial(kernel, optimise=once)
+def _cost(problem: Problem, level: Level, setting: Setting, path: Path) -> Array:
+    passes = Passes(survey(setting.apply(problem)), level.scheme, level.fit(path))
+    return passes.problem.cost(passes.final)
 
 
-@kernel
-def _begin(search: Search) -> tuple[Search, Bool[Array, ""]]:
-    """The draft starts where the search would, unless that is a network that has been trained."""
-    problem, level = _reduced(search.problem), search.plan.coarse
-
-    def narrowed(path: Path) -> Path:
-        return with_dtype(with_width(level.fit(path), problem.width), problem.dtype)
-
-    bold = problem.width >= _NEURONS_PER_COLUMN * problem.data_width
-    small_level = dataclasses.replace(level.for_width(problem), bold=bold)
-    draft = dataclasses.replace(
-        with_dtype(search, problem.dtype),
-        plan=Plan(small_level, None, False, search.plan.sharpens, draft=True),
-        problem=problem,
-        fine=None,
-        verified=None,
-        best=with_dtype(search.best, problem.dtype)._replace(path=narrowed(search.best.path)),
-        budget=(_SHARE * search.budget).astype(problem.dtype),
-    )
-    if search.plan.warm:  # a given start gets no other attempts for being cheap
-        cheap_work = jnp.where(jnp.isinf(draft.agenda.cheap_work), draft.agenda.cheap_work, 0)
-        draft = replace(draft, agenda=draft.agenda._replace(cheap_work=cheap_work))
-    path = narrowed(search.coarse.path)
-    if problem.width < search.problem.width:
-        path = stirred(path, problem.data_width, search.key)
-    draft = replace(draft, coarse=explore.begin(draft, draft.coarse.setting, path))
-
-    wanted = search.problem.valid & (jnp.finfo(problem.dtype).eps * problem.amplification() < 0.1)
-    if search.plan.warm:
-        passes = search.coarse.passes(search.problem)
-        wanted &= passes.problem.cost(passes.final) > passes.problem.constant_cost()
-    return draft, wanted
-
-
-@kernel
-def _adopt(state: Drafting) -> Drafting:
-    """Settle the draft's best path. If it has learnt nothing, the search starts afresh."""
-    draft, search, _ = state
-    problem = search.problem
-    spent = with_dtype((draft.evaluations, draft.work, draft.history), problem.dtype)
-    search = replace(search, evaluations=spent[0], work=spent[1], history=spent[2])
-
-    found = with_dtype(draft.best, problem.dtype)
-    path = with_width(found.path, problem.width)
-    setting = Setting(problem.depth, problem.weight_decay, found.smoothing)
-    if not search.plan.sharpens:
-        setting = final_setting(problem)
-    attempt = with_dtype(draft.attempt, problem.dtype)._replace(stage=jnp.int32(0))
-    adopted = replace(search, phase=jnp.int32(Phase.SETTLE), attempt=attempt)
-    stage = explore.begin(adopted, setting, path).evaluated(problem)
-    best = search.judged(stage, stage.inspected(problem))
-    with_noise = stirred(path, draft.problem.width, jax.random.fold_in(search.key, 1))
-    stage = explore.begin(adopted, setting, select(stage.limit >= _RECOVERY, with_noise, path))
-    phase = choose((search.stopping | search.exhausted, Phase.CERTIFY), otherwise=Phase.SETTLE)
-    adopted = replace(adopted, phase=phase, best=best, coarse=stage)
-    useful = ~best.collapsed & (best.score < search.best.score)
-    return Drafting(draft, select(useful, adopted, search), jnp.bool(False))
+def _moved(path: Path, problem: Problem, level: Level) -> Path:
+    return refitted(on_host(path), problem, level)

@@ -1,117 +1,111 @@
-"""The host's driver: the same search, with a progress bar, a deadline and a checkpoint."""
+"""The host's driver, with a progress bar, a deadline, a checkpoint and someone who watches."""
 
 import contextlib
 import math
-import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from geodesics._base.deadline import Deadline, OutOfTimeError
-from geodesics._base.progress import Display
-from geodesics._model.problem import Problem
+from geodesics._base.deadline import OutOfTimeError
 from geodesics._result.geodesic import Geodesic, trimmed
 from geodesics._result.momenta import with_fitted_momenta
 from geodesics._result.unchecked import Best, unchecked
-from geodesics._search.method import Method, State
+from geodesics._search.checkpoint import Checkpoint
+from geodesics._search.method import Run, Status
 from geodesics._search.pace import NEGLIGIBLE_WORK, Pace
-
-if TYPE_CHECKING:
-    from geodesics._search.checkpoint import Checkpoint
+from geodesics._search.record import Phase
 
 # Is shown the best path so far, and whether long work is about to begin that cannot improve it.
 Keeper = Callable[[Best | Geodesic, bool], None]
+# Is shown the run before each round, and says whether to stop it.
+Watcher = Callable[[Run], object]
 
 _ROUND_SECONDS = 0.5  # of compiled work between looks at the clock and the keyboard
+_LONGEST_ROUND = 5000  # evaluations
 
 
 def drive(
-    method: Method[State],
-    begin: Callable[[], State],
-    problem: Problem,
+    run: Run,
     tol: float,
-    deadline: Deadline,
-    progress: bool | None,
+    pace: Pace,
     refine: Callable[[Geodesic], Geodesic] | None = None,
-    checkpoint: "Checkpoint | None" = None,
-    keep: Keeper = lambda *_: None,
+    checkpoint: Checkpoint | None = None,
+    keep: Keeper | None = None,
+    watch: Watcher | None = None,
 ) -> Geodesic:
-    """Run the search that `begin` makes, and then `refine` its result if there is still time.
+    """Finish the run, and then `refine` its result if there is still time.
 
     Work that would not end in time is left out, even if that is the certificate.
     """
-    display = Display(progress)
-    pace = Pace(problem, deadline, display)
-    with display.bar:
-        display.show("compiling", 0)
-        search = checkpoint.resumed(method, begin()) if checkpoint else begin()
-        found = _searched(method, search, pace, checkpoint, keep)
-        if isinstance(found, Best):
-            return trimmed(unchecked(problem, found, tol, pace.reason))
+    run = searched(run, pace, checkpoint, keep, watch)
+    if run.status().phase != Phase.DONE:
+        return trimmed(unchecked(pace.problem, run.best(), tol, pace.reason))
 
-        if refine and not (pace.over() or found.outcome.failed):
-            keep(found, False)
-            display.show("solving for A and B", 0.9)
-            found = refine(found)
-        size = int(np.count_nonzero(found.weights.lengths)), found.finite
-        keep(found, pace.checking(*size) > NEGLIGIBLE_WORK)
-        display.show("fitting the momenta", 0.95)
-        with contextlib.suppress(OutOfTimeError):
-            pace.require_pass(pace.checking(*size) / 2, *size)  # the fit measures half as much
-            pieces = pace.pieces(*size, "fitting the momenta")
-            found = with_fitted_momenta(found, pace.fitting(), pieces)
-        return trimmed(found)
+    found, keep = run.result(), keep or (lambda *_: None)
+    del run  # with its own hold on the large arrays
+    if refine and not (pace.over() or found.outcome.failed):
+        keep(found, False)
+        pace.display.show("solving for A and B", 0.9)
+        found = refine(found)
+    size = int(np.count_nonzero(found.weights.lengths)), found.finite
+    keep(found, pace.checking(*size) > NEGLIGIBLE_WORK)
+    pace.display.show("fitting the momenta", 0.95)
+    with contextlib.suppress(OutOfTimeError):
+        pace.require_pass(pace.checking(*size) / 2, *size)  # the fit measures half as much
+        pieces = pace.pieces(*size, "fitting the momenta")
+        found = with_fitted_momenta(found, pace.fitting(), pieces)
+    return trimmed(found)
 
 
-def _searched(
-    method: Method[State], search: State, pace: Pace, checkpoint: "Checkpoint | None", keep: Keeper
-) -> Geodesic | Best:
+def searched(
+    run: Run,
+    pace: Pace,
+    checkpoint: Checkpoint | None = None,
+    keep: Keeper | None = None,
+    watch: Watcher | None = None,
+) -> Run:
+    """The run when it is done, or when there is no time for more."""
     stopping = False
-    try:
+    with contextlib.suppress(OutOfTimeError):
         while True:
-            best, certifying = method.best(search), method.certifying(search)
-            size = int(best.path.mesh.count), best.finite
-            keep(best, certifying and pace.checking(*size) > NEGLIGIBLE_WORK)
-            if certifying:
-                pace.require_pass(pace.checking(*size), *size)
-            if method.done(search):
-                return method.finish(search)
+            status = run.status()
+            pace.display.show(status.text, status.share)
+            if watch and watch(run):
+                pace.stopped = True
+            if status.phase == Phase.DONE:
+                return run
+            certifying, checking = status.phase == Phase.CERTIFY, pace.checking(*status.size)
+            if keep:
+                keep(run.best(), certifying and checking > NEGLIGIBLE_WORK)
 
-            left = pace.searching(*size)
+            left = pace.searching(*status.size)
             if left <= 0 and not stopping:
                 if checkpoint:  # what follows is only a quick way to an answer
-                    checkpoint.offer(method, search, urgent=True)
-                search, stopping, checkpoint = method.stopped(search, pace.reason), True, None
-                continue
-            if math.isfinite(left) and not (checkpoint or stopping):  # a later run may have time
-                search = method.paced(search, pace.speed * left)
-            if certifying and (pieces := pace.pieces(*size, "certifying")):
-                search = method.certified(search, pieces)
+                    checkpoint.offer(run, urgent=True)
+                run, stopping, checkpoint = run.stopped(pace.reason), True, None
+            elif certifying:
+                pace.require_pass(checking, *status.size)
+                run = run.certified(pace.pieces(*status.size, "certifying"))
             else:
-                pace.require(0 if certifying else method.step_work(search))
-                seconds = min(max(left, 0.01), _ROUND_SECONDS)
-                search, pace.speed = _round(method, search, pace.speed, seconds)
-            if not stopping and method.cramped(search):
-                search = method.enlarged(search)
-                if checkpoint:
-                    checkpoint.enlargements += 1
+                pace.require(status.step_work)
+                if math.isfinite(left) and not (
+                    checkpoint or stopping
+                ):  # else a later run has time
+                    run = run.paced(pace.speed * left)
+                run = _round(run, status, pace, min(max(left, 0.01), _ROUND_SECONDS))
             if checkpoint:
-                checkpoint.offer(method, search)
-            pace.display.show(*method.status(search))
-    except OutOfTimeError:
-        if checkpoint:
-            checkpoint.offer(method, search, urgent=True)
-        return method.best(search)
+                checkpoint.offer(run)
+    if checkpoint:
+        checkpoint.offer(run, urgent=True)
+    return run
 
 
-def _round(
-    method: Method[State], search: State, speed: float, seconds: float
-) -> tuple[State, float]:
+def _round(run: Run, status: Status, pace: Pace, seconds: float) -> Run:
     """Advance for a moment, and update the estimate of this machine's speed."""
-    cost, before = method.evaluation_work(search), time.monotonic()
-    spent = method.evaluations(search)
-    search = method.advance(search, math.ceil(min(seconds * speed / cost, 5000)))
-    measured = (method.evaluations(search) - spent) * cost / (time.monotonic() - before)
-    # A round that compiled says little, so one round can move the estimate only so far.
-    return search, speed * min(max(measured / speed, 0.5), 2) ** 0.2
+    cost, before = status.evaluation_work, pace.deadline.worked()
+    run = run.advanced(math.ceil(min(seconds * pace.speed / cost, _LONGEST_ROUND)))
+    work = (run.status().evaluations - status.evaluations) * cost
+    measured = work / max(pace.deadline.worked() - before, 1e-6)
+    # Rounds differ, so one can move the estimate only so far.
+    pace.speed *= min(max(measured / pace.speed, 0.5), 2) ** 0.2
+    return run

@@ -25,8 +25,8 @@ class _LayerSearch(Minimiser):
     sharpen: bool = eqx.field(static=True)
     epochs: int | None = eqx.field(static=True)
 
-    def plan(self, problem: Problem, warm: bool) -> Plan:
-        return Plan(Level.of_layers(problem, self.steps), None, warm)
+    def plan(self, problem: Problem) -> Plan:
+        return Plan.finite(problem, self.steps)
 
     def budget(self, problem: Problem) -> float:
         if self.epochs is None:

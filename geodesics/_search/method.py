@@ -1,108 +1,124 @@
-"""What the two drivers need of a method."""
+"""What the drivers need: a method begins a run, and a run advances until it has a result."""
 
 import abc
 import dataclasses
-from typing import Any, Generic, TypeVar
+from typing import Any, NamedTuple, Self
 
 import equinox as eqx
-from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray
+from jax import lax
+from jaxtyping import Array, ArrayLike, Bool, PRNGKeyArray
 
 from geodesics._base.outcome import Reason
-from geodesics._model.models import Network
 from geodesics._model.problem import Problem
 from geodesics._result.geodesic import Geodesic
 from geodesics._result.pieces import Pieces
 from geodesics._result.unchecked import Best
+from geodesics._search.record import Phase
+from geodesics._search.snapshot import Snapshot
+from geodesics._search.starts import Given
 
-State = TypeVar("State")
+_UNINTERRUPTED = 2**30  # evaluations
 
 
-class Method(eqx.Module, Generic[State]):
-    """Pure functions of a state with fixed shapes, and a few more that only the host calls."""
+class Status(NamedTuple):
+    """Of a run on the host. Work is in the nominal seconds of `Level.work`."""
+
+    phase: Phase
+    text: str  # for the progress bar
+    share: float  # of the work that is over
+    objective: float  # the best so far
+    evaluations: int
+    evaluation_work: float  # of the next one
+    step_work: float  # the most that the shortest advance can take, unless it is the certificate
+    size: tuple[int, bool]  # the intervals of the best path, and whether they are layers
+
+
+class Run(eqx.Module):
+    """The state of a search. Every method gives a new one, and leaves this one as it is."""
 
     @abc.abstractmethod
-    def init(
-        self, problem: Problem, start: Network | None, tol: float, key: PRNGKeyArray, /
-    ) -> State: ...
+    def result(self) -> Geodesic:
+        """Once it is done."""
+
+    # Under a trace, and so in a batch:
+
+    @property
+    @abc.abstractmethod
+    def done(self) -> Bool[Array, ""]: ...
 
     @abc.abstractmethod
-    def advance(self, state: State, evaluations: ArrayLike, /) -> State:
-        """At most about so many evaluations of the gradient further. With none, it stays."""
+    def stepped(self, evaluations: ArrayLike, /) -> Self:
+        """About so many evaluations further, with the same shapes."""
+
+    @property
+    def drafting(self) -> bool:
+        """Whether another run takes over when this one is done."""
+        return False
+
+    def adopted(self) -> Self:
+        """That run."""
+        return self
+
+    def allocated(self) -> Self:
+        """With room for the certificate, which only a loop needs beforehand."""
+        return self
+
+    def completed(self) -> Geodesic:
+        """The driver under a trace."""
+        run = self.stepped(_UNINTERRUPTED).adopted() if self.drafting else self
+        return lax.while_loop(
+            lambda run: ~run.done, lambda run: run.stepped(_UNINTERRUPTED), run.allocated()
+        ).result()
+
+    # On the host:
 
     @abc.abstractmethod
-    def done(self, state: State, /) -> Bool[Array, ""]: ...
+    def status(self) -> Status: ...
 
     @abc.abstractmethod
-    def finish(self, state: State, /) -> Geodesic:
-        """The result of a state that is `done`."""
+    def advanced(self, evaluations: int, /) -> Self:
+        """Up to about so many evaluations further, but not beyond the end of a stage.
+
+        Where a run is paused does not change its result.
+        """
+
+    @abc.abstractmethod
+    def certified(self, pieces: Pieces | None, /) -> Self:
+        """In place of `advanced`, when the phase is CERTIFY."""
+
+    @abc.abstractmethod
+    def best(self) -> Best:
+        """The best path so far, with no further work."""
+
+    @abc.abstractmethod
+    def stopped(self, reason: Reason, /) -> Self:
+        """A run that ends as soon as it can, with the best path so far."""
+
+    def paced(self, work: float, /) -> Self:
+        """Told how much more work there is time for."""
+        return self
+
+    def continued(self, earlier: Geodesic, /) -> Self:
+        """A new run from `earlier`, told that it is an unfinished result of the same problem."""
+        return self
+
+    @abc.abstractmethod
+    def snapshot(self) -> Snapshot: ...
+
+    @abc.abstractmethod
+    def resumed(self, snapshot: Snapshot, /) -> Self:
+        """A new run, taken to where the snapshot was made."""
+
+
+class Method(eqx.Module):
+    @abc.abstractmethod
+    def begin(
+        self, problem: Problem, given: Given | None, tol: float, key: PRNGKeyArray, /
+    ) -> Run: ...
 
     @abc.abstractmethod
     def memory(self, problem: Problem, /) -> int:
         """An estimate of the bytes that a solve needs."""
-
-    @abc.abstractmethod
-    def evaluations(self, state: State, /) -> int:
-        """How many there have been so far."""
-
-    @abc.abstractmethod
-    def evaluation_work(self, state: State, /) -> float:
-        """The cost of the next one, in the nominal seconds of `Level.work`."""
-
-    @abc.abstractmethod
-    def step_work(self, state: State, /) -> float:
-        """The most work that the shortest `advance` can do, unless it is `certifying`."""
-
-    @abc.abstractmethod
-    def best(self, state: State, /) -> Best:
-        """The best path so far, with no further work."""
-
-    @abc.abstractmethod
-    def status(self, state: State, /) -> tuple[str, float]:
-        """A line for the progress bar, and the share of the work that is over."""
-
-    @abc.abstractmethod
-    def stopped(self, state: State, reason: Reason, /) -> State:
-        """A state that a few more calls of `advance` will end, with the best path so far."""
-
-    def allocated(self, state: State, /) -> State:
-        """A new state with the certificate's large arrays, which only a trace needs so early."""
-        return state
-
-    def certifying(self, state: State, /) -> bool:
-        """Whether the certificate is the next work: of `advance` or, if it is done, of `finish`."""
-        return bool(self.done(state))
-
-    def certified(self, state: State, pieces: Pieces, /) -> State:
-        """That `advance`, in pieces."""
-        raise NotImplementedError
-
-    def paced(self, state: State, work: float, /) -> State:
-        """The state, told how much more work there is time for."""
-        return state
-
-    def phase(self, state: State, /) -> Int[Array, ""]:
-        """A number that grows with each kind of work. A batch does best with one kind at a time."""
-        return self.done(state).astype("int32")
-
-    def challenger(self, state: State, start: Network, rival: Array, /) -> State:
-        """A new state with one attempt from `start`, given up unless J falls below `rival`."""
-        raise NotImplementedError
-
-    def continued(self, state: State, earlier: Geodesic, /) -> State:
-        """A new state from `earlier`, told that it is an unfinished result of the same problem."""
-        return state
-
-    def resumable(self, state: State, /) -> bool:
-        """Whether the state can do without its certificate."""
-        return True
-
-    def cramped(self, state: State, /) -> bool:
-        """Whether larger shapes would help a state that has filled its mesh."""
-        return False
-
-    def enlarged(self, state: State, /) -> State:
-        """The state reopened, with larger shapes."""
-        return state
 
     def settings(self, problem: Problem, /) -> dict[str, Any]:
         """The options that decide the result, as plain values."""

@@ -22,17 +22,22 @@ class Pace:
     deadline: Deadline
     display: Display
     speed: float = 1.0  # the nominal seconds of work in a real one
+    stopped: bool = False  # by the caller, who does not mind waiting for the certificate
 
     def _least(self, *values: float) -> list[float]:
         return self.problem.shards.least(*values) if self.problem.shards else list(values)
 
     @property
+    def _interrupted(self) -> bool:
+        return self.stopped or bool(self.deadline.interrupt)
+
+    @property
     def reason(self) -> Reason:
         """For ending early."""
-        return Reason.BUDGET if self._least(not self.deadline.interrupt)[0] else Reason.INTERRUPTED
+        return Reason.BUDGET if self._least(not self._interrupted)[0] else Reason.INTERRUPTED
 
     def over(self) -> bool:
-        return self._least(0 if self.deadline.interrupt else self.deadline.left)[0] <= 0
+        return self._least(0 if self._interrupted else self.deadline.left)[0] <= 0
 
     def checking(self, intervals: int, finite: bool) -> float:
         return certificate_work(self.problem, intervals, finite)
@@ -44,7 +49,7 @@ class Pace:
         # What follows the search takes about as long to trace as the search itself.
         needed = deadline.tracing + _MARGIN * checking / self.speed * (checking / self.speed < most)
         left = deadline.left - min(max(needed - deadline.grace, 0), most)
-        left, self.speed = self._least(0 if deadline.interrupt else left, self.speed)
+        left, self.speed = self._least(0 if self._interrupted else left, self.speed)
         return left
 
     def fitting(self) -> float:

@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-import equinox as eqx
 import jax
 import numpy as np
 
+from geodesics._base.files import plain
 from geodesics._base.shards import digest
 from geodesics._model.activations import probed
 from geodesics._model.problem import Problem
@@ -17,13 +17,6 @@ Settings = dict[str, Any]
 
 def data_digest(problem: Problem) -> str:
     return digest(problem.inputs, problem.targets, problem.sample_weights)
-
-
-def plain(settings: Settings) -> Settings:
-    """With Python's numbers for NumPy's and JAX's, so that JSON takes them."""
-    return {
-        name: value.tolist() if eqx.is_array(value) else value for name, value in settings.items()
-    }
 
 
 def settings_of(problem: Problem, method: Method, tol: float) -> Settings:

@@ -15,10 +15,8 @@ from geodesics._base.outcome import Reason
 from geodesics._discrete.level import Level
 from geodesics._discrete.passes import Path, evaluate
 from geodesics._discrete.schemes import Euler
-from geodesics._discrete.transfer import relayered
 from geodesics._model.chunks import per_device
 from geodesics._model.dynamics import through_layers
-from geodesics._model.models import Network
 from geodesics._model.problem import Problem
 from geodesics._model.steps import Steps, mesh_of
 from geodesics._model.weights import layers_near_identity
@@ -26,18 +24,23 @@ from geodesics._result.certify import reason_for
 from geodesics._result.geodesic import Geodesic, assemble
 from geodesics._result.history import History
 from geodesics._result.layer_certificate import verify_layers
+from geodesics._result.pieces import Pieces
 from geodesics._result.unchecked import Best
-from geodesics._search.attempts import passes_of
 from geodesics._search.layerwise import Layout, Matrices, Objective, layout, stacked, updated
-from geodesics._search.method import Method
-from solvekit import Mesh, kernel, replace, when
+from geodesics._search.method import Method, Run, Status
+from geodesics._search.record import Phase
+from geodesics._search.snapshot import Snapshot
+from geodesics._search.starts import Given
+from solvekit import Mesh, Optimise, kernel, on_host, replace, when, xp
 
 _RECORDS = 250  # rows of the history
+_STORED = "matrices", "optimizer_states", "order", "limit"  # for a resumed run to be exact
 _ADAPT_EVERY = 10  # updates
 _ADAPTATION_RATE = 0.05  # a share of the way, since the weights have to keep up with the steps
 
 
-class Run(eqx.Module):
+class TrainingRun(Run):
+    method: "Training"
     problem: Problem
     tol: Float[Array, ""]
     key: PRNGKeyArray
@@ -49,13 +52,60 @@ class Run(eqx.Module):
     limit: Int[Array, ""]
     reason: Int[Array, ""]
     history: History
+    geodesic: Geodesic | None = None
 
     @property
     def path(self) -> Path:
         return Path.from_coefficients(self.mesh, self.matrices[:, None])
 
+    @property
+    def done(self) -> Bool[Array, ""]:
+        return self.updates >= self.limit
 
-class Training(Method[Run]):
+    def stepped(self, evaluations: ArrayLike) -> "TrainingRun":
+        return _advanced(self, xp.asarray(evaluations, np.int32))
+
+    def advanced(self, evaluations: int) -> "TrainingRun":
+        return self.stepped(np.int32(evaluations))
+
+    def certified(self, pieces: Pieces | None) -> "TrainingRun":
+        return replace(self, geodesic=self.result())
+
+    def result(self) -> Geodesic:
+        return self.geodesic or _result(self)
+
+    def status(self) -> Status:
+        updates, limit, history = on_host((self.updates, self.limit, self.history))
+        phase = Phase.DONE if self.geodesic else Phase.EXPLORE if updates < limit else Phase.CERTIFY
+        (layers, *_), batches = self.matrices.shape, len(self.order)
+        work = Level.of_layers(self.problem, self.method.steps).work(self.problem, layers) / batches
+        epoch, J = updates / batches, float(history.objective[history.stages - 1])
+        text, share = f"epoch {int(epoch)}, J = {J:.6g}", epoch / sum(self.method.epochs)
+        step = (1 + batches) * work  # the history takes all samples
+        return Status(phase, text, share, J, int(updates), work, step, (layers, True))
+
+    def best(self) -> Best:
+        return Best(_path(self), 0 * on_host(self.tol), self.history, finite=True)
+
+    def stopped(self, reason: Reason) -> "TrainingRun":
+        return replace(self, limit=self.updates, reason=np.int32(reason))
+
+    def snapshot(self) -> Snapshot:
+        stage, path = {"phase": "train", "evaluations": self.updates}, _path(self)
+        parts = {name: getattr(self, name) for name in _STORED}
+        return Snapshot.of(stage, path, path, self.history, **parts)
+
+    def resumed(self, snapshot: Snapshot) -> "TrainingRun":
+        """Any part of an optimiser's state that no longer fits starts afresh."""
+        path = snapshot.paths[0]
+        run = replace(
+            self, mesh=path.mesh, matrices=path.coefficients[:, 0], history=snapshot.history
+        )
+        parts = {name: snapshot.leafwise(name, getattr(run, name)) for name in _STORED}
+        return replace(run, updates=np.int32(snapshot.stage["evaluations"]), **parts)
+
+
+class Training(Method):
     """Each optimiser in turn, for its number of epochs."""
 
     steps: Steps = eqx.field(static=True)
@@ -79,43 +129,16 @@ class Training(Method[Run]):
         pairs = zip(self.layouts(problem), self.optimizers, strict=True)
         return [arrange(optimizer) for arrange, optimizer in pairs]
 
-    def init(self, problem: Problem, start: Network | None, tol: float, key: PRNGKeyArray) -> Run:
-        return _init(self, problem, start, jnp.asarray(tol, problem.dtype), key)
-
-    def advance(self, run: Run, evaluations: ArrayLike) -> Run:
-        return _advance(self, run, jnp.asarray(evaluations, jnp.int32))
-
-    def done(self, run: Run) -> Bool[Array, ""]:
-        return run.updates >= run.limit
-
-    def finish(self, run: Run) -> Geodesic:
-        return _finish(run)
+    def begin(
+        self, problem: Problem, given: Given | None, tol: float, key: PRNGKeyArray
+    ) -> TrainingRun:
+        start = given and given.layers(problem, self.steps, on_host(problem.depth))
+        return _begun(self, problem, start, problem.dtype.type(tol), key)
 
     def memory(self, problem: Problem) -> int:
         level = Level.of_layers(problem, self.steps)
         nodes = level.capacity * per_device(problem, problem.samples) * problem.width
         return problem.dtype.itemsize * (12 * level.size + 8 * nodes)
-
-    def evaluations(self, run: Run) -> int:
-        return int(run.updates)
-
-    def evaluation_work(self, run: Run) -> float:
-        level = Level.of_layers(run.problem, self.steps)
-        return level.work(run.problem, float(level.capacity)) / len(run.order)
-
-    def step_work(self, run: Run) -> float:
-        return (1 + len(run.order)) * self.evaluation_work(run)  # the history takes all samples
-
-    def best(self, run: Run) -> Best:
-        return Best(run.path, 0 * run.tol, run.history, finite=True)
-
-    def status(self, run: Run) -> tuple[str, float]:
-        epoch, last = int(run.updates) / len(run.order), max(int(run.history.stages) - 1, 0)
-        objective = np.asarray(run.history.objective)[last]
-        return f"epoch {int(epoch)}, J = {objective:.6g}", epoch / sum(self.epochs)
-
-    def stopped(self, run: Run, reason: Reason) -> Run:
-        return replace(run, limit=run.updates, reason=jnp.int32(reason))
 
     def settings(self, problem: Problem) -> dict[str, Any]:
         layerwise = any(each is not stacked for each in self.layouts(problem))
@@ -151,9 +174,9 @@ def _probe(
 
 
 @kernel
-def _init(
-    method: Training, problem: Problem, start: Network | None, tol: Array, key: PRNGKeyArray
-) -> Run:
+def _begun(
+    method: Training, problem: Problem, start: Path | None, tol: Array, key: PRNGKeyArray
+) -> TrainingRun:
     steps, (batches, size) = method.steps, method.batches(problem)
     start_key, key = jax.random.split(key)
     if start is None:
@@ -161,10 +184,10 @@ def _init(
         shape = steps.layers, problem.width, problem.bias
         matrices = layers_near_identity(*shape, start_key, problem.dtype)
     else:
-        path = relayered(passes_of(problem, start, steps.layers), steps, problem.depth)
-        mesh, matrices = path.mesh, path.coefficients[:, 0]
+        mesh, matrices = start.mesh, start.coefficients[:, 0]
     states = tuple(optimizer.init(matrices) for optimizer in method.arranged(problem))
-    run = Run(
+    run = TrainingRun(
+        method=method,
         problem=problem,
         tol=tol,
         key=key,
@@ -180,7 +203,7 @@ def _init(
     return _recorded(run)
 
 
-def _recorded(run: Run) -> Run:
+def _recorded(run: TrainingRun) -> TrainingRun:
     """With J of all samples in the history. Training that has diverged ends here."""
     problem, path = run.problem, run.path
     point = evaluate(problem, Euler(), path)
@@ -197,12 +220,12 @@ def _recorded(run: Run) -> Run:
     return replace(run, history=run.history.appended(row), limit=limit)
 
 
-def _shuffled(run: Run) -> Run:
+def _shuffled(run: TrainingRun) -> TrainingRun:
     order = jax.random.permutation(jax.random.fold_in(run.key, run.updates), run.order.ravel())
     return replace(run, order=order.reshape(run.order.shape))
 
 
-def _batch(run: Run) -> tuple[Problem, Array | float]:
+def _batch(run: TrainingRun) -> tuple[Problem, Array | float]:
     """The next samples, and the factor that makes their cost average to C over an epoch."""
     problem, batches = run.problem, len(run.order)
     if batches == 1:
@@ -218,7 +241,7 @@ def _batch(run: Run) -> tuple[Problem, Array | float]:
     return batch, batches * jnp.sum(shares)
 
 
-def _updated(method: Training, run: Run) -> Run:
+def _updated(run: TrainingRun) -> TrainingRun:
     if len(run.order) > 1:
         run = when(run.updates % len(run.order) == 0, _shuffled, run)
     (batch, factor), steps = _batch(run), run.mesh.lengths
@@ -233,22 +256,22 @@ def _updated(method: Training, run: Run) -> Run:
 
     def adapted(mesh: Mesh) -> Mesh:
         final, states = forward(run.matrices)
-        wanted = method.steps.demand(batch, mesh, jnp.concatenate([states, final[None]]))
+        wanted = run.method.steps.demand(batch, mesh, jnp.concatenate([states, final[None]]))
         return mesh_of(mesh.lengths / wanted**_ADAPTATION_RATE)
 
-    matrices, states = _descended(method, run, objective)
+    matrices, states = _descended(run, objective)
     mesh = run.mesh
-    if method.steps.adaptive:
+    if run.method.steps.adaptive:
         mesh = when((run.updates + 1) % _ADAPT_EVERY == 0, adapted, mesh)
     return replace(
         run, matrices=matrices, mesh=mesh, optimizer_states=states, updates=run.updates + 1
     )
 
 
-def _descended(method: Training, run: Run, objective: Objective) -> tuple[Matrices, tuple]:
+def _descended(run: TrainingRun, objective: Objective) -> tuple[Matrices, tuple]:
     """One update, by the optimiser whose turn it is."""
     evaluated = jax.value_and_grad(objective)(run.matrices)
-    optimizers = method.arranged(run.problem)
+    optimizers = run.method.arranged(run.problem)
 
     def by(turn: int) -> tuple[Any, tuple]:
         states = list(run.optimizer_states)
@@ -256,23 +279,26 @@ def _descended(method: Training, run: Run, objective: Objective) -> tuple[Matric
         matrices, states[turn] = updated(optimizers[turn], *given)
         return matrices, tuple(states)
 
-    turn = jnp.sum(run.updates >= len(run.order) * np.cumsum(method.epochs))
-    return lax.switch(turn, [partial(by, turn) for turn in range(len(method.epochs))])
+    turn = jnp.sum(run.updates >= len(run.order) * np.cumsum(run.method.epochs))
+    return lax.switch(turn, [partial(by, turn) for turn in range(len(run.method.epochs))])
 
 
 @kernel
-def _advance(method: Training, run: Run, evaluations: Array) -> Run:
-    spacing = -(-len(run.order) * sum(method.epochs) // _RECORDS)
+def _advanced(run: TrainingRun, evaluations: Array) -> TrainingRun:
+    spacing = -(-len(run.order) * sum(run.method.epochs) // _RECORDS)
     pause = jnp.minimum(run.updates + evaluations, (run.updates // spacing + 1) * spacing)
     pause = jnp.minimum(pause, run.limit)
-    run = lax.while_loop(lambda run: run.updates < pause, partial(_updated, method), run)
+    run = lax.while_loop(lambda run: run.updates < pause, _updated, run)
     due = (run.updates % spacing == 0) | (run.updates == run.limit)
     return when(due & (evaluations > 0), _recorded, run)
 
 
 @kernel
-def _finish(run: Run) -> Geodesic:
+def _result(run: TrainingRun) -> Geodesic:
     problem, weights = run.problem, run.path.weights(run.problem.depth)
     verified = verify_layers(problem, weights, None, jnp.zeros_like(run.tol), run.tol)
     reason = reason_for(problem, verified, run.reason)
     return assemble(problem, weights, verified, reason, run.history)
+
+
+_path = kernel(lambda run: run.path, Optimise.NOT)

@@ -1,7 +1,6 @@
 """Run jobs of one shape together: one `vmap` on each of this process's devices."""
 
 import dataclasses
-import math
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -15,22 +14,26 @@ from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array
 
 from geodesics._base import checks
-from geodesics._discrete.level import Level
+from geodesics._base.deadline import deadline_in
+from geodesics._base.outcome import Reason
+from geodesics._base.progress import Display
 from geodesics._model.problem import Problem
 from geodesics._model.weights import WeightPath
 from geodesics._result.geodesic import network_of
 from geodesics._result.momenta import with_fitted_momenta
+from geodesics._search.arguments import chain
 from geodesics._search.direct import Direct, Minimiser
+from geodesics._search.host import searched
 from geodesics._search.layers import Layers
-from geodesics._search.method import Method, State
+from geodesics._search.method import Method, Run, Status
+from geodesics._search.pace import Pace
 from geodesics._search.plan import Plan
-from geodesics._search.solve import chain
+from geodesics._search.record import Phase
+from geodesics._search.starts import Given
 from geodesics._sweep.grid import Point
 from geodesics._sweep.measures import Measures, Record, Rows, measured
-from solvekit import Optimise, is_traced, kernel, replace
+from solvekit import Optimise, kernel, replace
 
-_ROUND_SECONDS = 1.0  # of compiled work between looks at the keyboard
-_LONGEST_ROUND = 10**4  # evaluations
 _COPIES = 3  # of a member's state, since `vmap` keeps the old one to mask each loop's changes
 _MOST_MEMBERS = 256
 _AXIS = "points"
@@ -70,8 +73,8 @@ class Study(eqx.Module):
         """Points with equal plans have one shape."""
         problem = self.problem_at(point)
         if isinstance(self.method, Direct):
-            return self.method.plan(problem, warm=False)
-        return Plan(Level.of_layers(problem, self.method.steps), None, warm=False)
+            return self.method.plan(problem)
+        return Plan.finite(problem, self.method.steps)
 
     @property
     def exchanges(self) -> bool:
@@ -95,32 +98,34 @@ class Batch:
     starts: Sequence[Start | None]
 
 
-def _begun(study: Study, search: Method[State], member: Member) -> State:
+def _begun(study: Study, search: Method, member: Member) -> Run:
     problem = replace(study.problem, depth=member.depth, weight_decay=member.weight_decay)
-    state = search.init(problem, None, study.tol, jax.random.key(member.seed))
-    return search.allocated(state) if is_traced(state) else state
+    key = jax.random.key(member.seed)
+    if not (member.start and isinstance(search, Minimiser)):
+        return search.begin(problem, None, study.tol, key)
+    weights, depth, rival = member.start
+    network = network_of(replace(problem, depth=depth), weights, isinstance(study.method, Layers))
+    return search.challenging(problem, Given.of(network, problem), rival, study.tol, key)
 
 
-def _challenging(study: Study, search: Method[State], given: tuple[State, Start]) -> State:
-    state, (weights, depth, rival) = given
-    there = replace(study.problem, depth=depth)
-    network = network_of(there, weights, finite=isinstance(study.method, Layers))
-    return search.challenger(state, replace(network, depth=depth), rival)
+def _prepared(study: Study, search: Method, member: Member) -> Run:
+    return _begun(study, search, member).allocated()
 
 
-def _advanced(_: Study, search: Method[State], given: tuple[State, Array]) -> State:
-    return search.advance(*given)
+def _stepped(_: Study, __: Method, given: tuple[Run, Array]) -> tuple[Run, Array]:
+    run = given[0].stepped(given[1])
+    return run, run.done
 
 
-def _standing(_: Study, search: Method[State], state: State) -> tuple[Array, Array]:
-    return search.done(state), search.phase(state)
+def _adopted(_: Study, __: Method, run: Run) -> Run:
+    return run.adopted().allocated()
 
 
 _measured = kernel(measured)
 
 
-def _finished(study: Study, search: Method[State], state: State) -> Measures:
-    return _measured(with_fitted_momenta(search.finish(state)), study.held_out)
+def _finished(study: Study, _: Method, run: Run) -> Measures:
+    return _measured(with_fitted_momenta(run.result()), study.held_out)
 
 
 def _for_each(
@@ -140,35 +145,37 @@ def _for_each(
 _mapped = kernel(_for_each, lambda *given: Optimise.FULLY if given[-1] else Optimise.QUICKLY)
 
 
-class _Runner(NamedTuple):
+class _Together(NamedTuple):
+    """The runs of a batch, as one for the host's driver."""
+
     call: Callable[[Callable, Any], Any]  # applies one of the functions above to each member
-    devices: int
-    look: Callable[[], None]
-    roomy: Callable[[Any], Any] = lambda state: state  # with larger shapes, if it needs them
+    runs: Run
+    members: int
+    state: Status
 
-    def searched(self, members: Member) -> Any:
-        state = self.call(_begun, members._replace(start=None))
-        if members.start:
-            state = self.call(_challenging, (state, members.start))
-        return self.ended(state)
+    def status(self) -> Status:
+        return self.state
 
-    def ended(self, state: Any) -> Any:
-        evaluations, phases = 20.0, self._phases(state)
-        while np.any(phases < np.inf):
-            self.look()
-            # A phase runs for all members on a device if one needs it, so those ahead wait.
-            rows, before = phases.reshape(self.devices, -1), time.monotonic()
-            behind = (rows == rows.min(axis=1, keepdims=True)).reshape(phases.shape)
-            state = self.call(_advanced, (state, np.int32(math.ceil(evaluations)) * behind))
-            state = self.roomy(state)
-            phases = self._phases(state)
-            growth = np.clip(_ROUND_SECONDS / (time.monotonic() - before), 0.5, 4)
-            evaluations = min(evaluations * growth, _LONGEST_ROUND)
-        return state
+    def advanced(self, evaluations: int) -> "_Together":
+        given = self.runs, np.full(self.members, evaluations, np.int32)
+        runs, done = self.call(_stepped, given)
+        state = self.state._replace(evaluations=self.state.evaluations + evaluations)
+        if np.all(jax.device_get(done)):
+            if runs.drafting:
+                runs = self.call(_adopted, runs)
+            else:
+                state = state._replace(phase=Phase.DONE)
+        return self._replace(runs=runs, state=state)
 
-    def _phases(self, state: Any) -> np.ndarray:
-        done, phases = jax.device_get(self.call(_standing, state))
-        return np.where(done, np.inf, phases)
+    def stopped(self, _: Reason) -> "_Together":
+        return self  # the watcher raises first
+
+
+def _ended(run: Any, problem: Problem, look: Callable[[], None]) -> Any:
+    with deadline_in(None) as deadline:
+        run = searched(run, Pace(problem, deadline, Display(False)), watch=lambda _: look())
+        look()
+    return run
 
 
 def solved(study: Study, batch: Batch, look: Callable[[], None]) -> list[Record]:
@@ -193,20 +200,14 @@ def solved(study: Study, batch: Batch, look: Callable[[], None]) -> list[Record]
 def _alone(study: Study, search: Method, member: Member, look: Callable[[], None]) -> Measures:
     """With the programs of `solve`, and like it with more room if the mesh fills up."""
 
-    def call(function: Callable, given: Any) -> Any:
-        return function(study, search, given)
-
-    def roomy(state: Any) -> Any:
-        return search.enlarged(state) if search.cramped(state) else state
-
-    state = _Runner(call, 1, look, roomy).searched(jax.tree.map(jnp.asarray, member))
-    return jax.device_get(call(_finished, state))
+    run = _ended(_begun(study, search, member), study.problem, look)
+    return jax.device_get(_finished(study, search, run))
 
 
 def _together(
     study: Study, first: Point, members: list[Member], look: Callable[[], None]
 ) -> list[Measures]:
-    level, devices = study.plan_at(first).coarse, jax.local_devices()
+    level, devices = study.plan_at(first).first, jax.local_devices()
     if isinstance(study.method, Direct):  # a traced depth cannot choose the capacity
         study = replace(study, method=dataclasses.replace(study.method, intervals=level.capacity))
     search, large = study.search_at(first), level.is_large(study.problem)
@@ -216,6 +217,10 @@ def _together(
     def call(function: Callable, given: Any) -> Any:
         return _mapped(function, study, search, given, mesh, large)
 
-    state = _Runner(call, used, look).searched(jax.tree.map(lambda *x: np.stack(x), *members))
-    found = jax.device_get(call(_finished, state))
+    runs = call(_prepared, jax.tree.map(lambda *x: np.stack(x), *members))
+    status = Status(
+        Phase.EXPLORE, "", 0, np.inf, 0, level.typical_work(study.problem), 0, (1, True)
+    )
+    ended = _ended(_Together(call, runs, len(members), status), study.problem, look)
+    found = jax.device_get(call(_finished, ended.runs))
     return [jax.tree.map(lambda leaf, i=i: leaf[i], found) for i in range(len(members))]

@@ -94,8 +94,8 @@ class Schedule:
                 records = [Record.broken(result)] * len(group) if broken else result
                 for job, record in dict(zip(group, records, strict=True)).items():
                     # Alone, a job can get a larger mesh, and cannot be killed by another.
-                    cramped = record.values["reason"] == Reason.MESH_FULL.label
-                    if len(group) > 1 and (broken or cramped):
+                    full = record.values["reason"] == Reason.MESH_FULL.label
+                    if len(group) > 1 and (broken or full):
                         again.append([job])
                     elif broken:
                         self.accidents[job] = record

@@ -5,10 +5,10 @@ from solvekit._control import (
     choose,
     first,
     frozen,
-    is_traced,
     repeat,
     replace,
     select,
+    typed_like,
     when,
     with_dtype,
 )
@@ -17,6 +17,7 @@ from solvekit._lanczos import Eigenpair, least_eigenpair
 from solvekit._lbfgs import Descent, Memory, Metric, Point, minimise
 from solvekit._legendre import gauss_rule, gauss_tableau, legendre_basis, lobatto_rule
 from solvekit._mesh import Mesh
+from solvekit._numpy import is_traced, namespace, on_host, xp
 from solvekit._sketch import OuterRows, Sketch
 
 __all__ = [
@@ -42,10 +43,14 @@ __all__ = [
     "legendre_basis",
     "lobatto_rule",
     "minimise",
+    "namespace",
+    "on_host",
     "repeat",
     "replace",
     "select",
     "tracing",
+    "typed_like",
     "when",
     "with_dtype",
+    "xp",
 ]

@@ -1,22 +1,21 @@
 """Helpers for pytrees and branches that behave the same on the host, under jit and under vmap."""
 
+import copy
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
-from jax.core import Tracer
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Int
 
+from solvekit._numpy import is_traced, namespace
+
 _State = TypeVar("_State")
 _Module = TypeVar("_Module", bound=eqx.Module)
-
-
-def is_traced(*trees: Any) -> bool:
-    return any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(trees))
 
 
 def when(condition: ArrayLike, update: Callable[[_State], _State], state: _State) -> _State:
@@ -43,8 +42,10 @@ def repeat(
 
 
 def select(condition: ArrayLike, if_true: _State, if_false: _State) -> _State:
-    """`jnp.where` for whole pytrees."""
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
+    """`jnp.where` for whole pytrees. One of NumPy's booleans or Python's just picks a side."""
+    if isinstance(condition, bool | np.bool_):
+        return if_true if condition else if_false
+    return jax.tree.map(lambda a, b: a if a is b else jnp.where(condition, a, b), if_true, if_false)
 
 
 def first(*cases: tuple[ArrayLike, _State], otherwise: _State) -> _State:
@@ -66,11 +67,17 @@ def with_dtype(tree: _State, dtype: DTypeLike) -> _State:
 
 def replace(module: _Module, **changes: Any) -> _Module:
     """A copy of a module with some fields changed, without running its `__init__`."""
-    return eqx.tree_at(
-        lambda m: [getattr(m, name) for name in changes],
-        module,
-        list(changes.values()),
-        is_leaf=lambda node: node is None,
+    changed = copy.copy(module)
+    for name, value in changes.items():
+        getattr(module, name)  # raises for a field that it does not have
+        object.__setattr__(changed, name, value)
+    return changed
+
+
+def typed_like(like: _State, tree: _State) -> _State:
+    """With the dtypes of `like`, as a loop's state must keep them."""
+    return jax.tree.map(
+        lambda old, new: namespace(old, new).asarray(new, old.dtype)[()], like, tree
     )
 
 

@@ -8,13 +8,14 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar
 import jax
 import numpy as np
 
-from solvekit._control import is_traced
+from solvekit._numpy import is_traced
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
 # A program takes a few hundred memory maps, and Linux usually ends a process that has 65,530.
 _MOST_PROGRAMS = 128
+_FEW_ENTRIES = 50_000
 
 
 class Optimise(enum.Enum):
@@ -23,6 +24,11 @@ class Optimise(enum.Enum):
     NOT = enum.auto()  # for code that hardly runs: it compiles up to 4 times sooner, runs 3 slower
     QUICKLY = enum.auto()  # for many small operations
     FULLY = enum.auto()  # for large arrays
+
+    @classmethod
+    def for_size(cls, entries: int) -> "Optimise":
+        """For a few passes over an array, now and then."""
+        return cls.NOT if entries < _FEW_ENTRIES else cls.QUICKLY
 
 
 def _options(optimise: Optimise) -> dict[str, Any] | None:

@@ -17,7 +17,6 @@ Vector = Float[Array, "*shape"]
 _SUFFICIENT_DECREASE = 1e-4
 _CURVATURE = 0.9
 _MAX_TRIALS = 20
-_MIXED = 10  # pairs; older ones no longer describe the function here
 
 
 class Point(NamedTuple):
@@ -81,15 +80,6 @@ class Memory(eqx.Module):
         right = usable * (curvature * alpha - (self.changes @ r)[order])
         beta = solve_triangular(upper, right, trans="T")
         return (r + beta[slots] @ self.steps).reshape(gradient.shape)
-
-    def calming(self, gradient: Vector) -> Vector:
-        """The mix of the latest steps that best cancels the gradient (Anderson's extrapolation)."""
-        latest = (self.pushed - 1 - jnp.arange(min(_MIXED, len(self.steps)))) % len(self.steps)
-        changes = self.changes[latest]
-        gram = changes @ changes.T
-        gram += jnp.diag(1e-4 * jnp.diag(gram) + jnp.finfo(gram.dtype).tiny)
-        shares = jnp.linalg.solve(gram, changes @ gradient.ravel())
-        return -(shares @ self.steps[latest]).reshape(gradient.shape)
 
 
 class _Line(NamedTuple):

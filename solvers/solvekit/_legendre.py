@@ -1,5 +1,6 @@
 """Legendre polynomials on [0, 1], and the quadrature and collocation rules built on them."""
 
+import functools
 from typing import TypeVar
 
 import numpy as np
@@ -8,6 +9,8 @@ from numpy.polynomial import legendre
 
 _Points = TypeVar("_Points", np.ndarray, Array)
 Rule = tuple[Float[np.ndarray, " points"], Float[np.ndarray, " points"]]
+
+_leggauss = functools.cache(legendre.leggauss)
 
 
 def legendre_basis(s: _Points, degree: int) -> _Points:
@@ -22,7 +25,7 @@ def legendre_basis(s: _Points, degree: int) -> _Points:
 
 def gauss_rule(points: int) -> Rule:
     """Nodes and weights on [0, 1] that are exact up to degree 2·points − 1."""
-    nodes, weights = legendre.leggauss(points)
+    nodes, weights = _leggauss(points)
     return (nodes + 1) / 2, weights / 2
 
 

@@ -6,29 +6,35 @@ from typing import TypeVar
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from equinox.internal import unvmap_max
 from jax import lax
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from solvekit._control import select
+from solvekit._kernels import Optimise, kernel
 from solvekit._legendre import gauss_rule, legendre_basis
+from solvekit._numpy import namespace, xp
 
 _Carry = TypeVar("_Carry")
 _Row = TypeVar("_Row")
 
 
 class Mesh(eqx.Module):
-    """`count` intervals that cover [0, 1], then empty ones at 1 up to a fixed capacity."""
+    """`count` intervals that cover [0, 1], then empty ones at 1 up to a fixed capacity.
+
+    A mesh of NumPy's arrays does its arithmetic in NumPy, which compiles nothing.
+    """
 
     nodes: Float[Array, " capacity+1"]
     count: Int[Array, ""]
 
     @classmethod
     def uniform(cls, count: ArrayLike, capacity: int, dtype: DTypeLike) -> "Mesh":
-        count = jnp.clip(jnp.asarray(count), 1, capacity).astype(jnp.int32)
-        index = jnp.arange(capacity + 1, dtype=dtype)
-        return cls(jnp.where(index < count, index / count.astype(dtype), 1), count)
+        count = xp.clip(xp.asarray(count), 1, capacity).astype(np.int32)
+        index = np.arange(capacity + 1, dtype=jax.dtypes.canonicalize_dtype(dtype))
+        return cls(xp.where(index < count, index / count.astype(dtype), 1), count)
 
     @property
     def capacity(self) -> int:
@@ -36,18 +42,22 @@ class Mesh(eqx.Module):
 
     @property
     def lengths(self) -> Float[Array, " capacity"]:
-        return jnp.diff(self.nodes)
+        return self.nodes[..., 1:] - self.nodes[..., :-1]
 
     @property
     def active(self) -> Bool[Array, " capacity"]:
-        return jnp.arange(self.capacity) < self.count
+        return np.arange(self.capacity, dtype=np.int32) < self.count
 
     def locate(self, t: ArrayLike) -> tuple[Int[Array, "..."], Float[Array, "..."]]:
         """The interval that holds `t`, closed on the left, and the position in it from 0 to 1."""
-        method = "compare_all" if self.capacity <= 128 else "scan"
-        passed = jnp.searchsorted(self.nodes, t, side="right", method=method)
-        index = jnp.clip(passed - 1, 0, self.count - 1)
-        return index, (jnp.asarray(t) - self.nodes[index]) / self.lengths[index]
+        library = namespace(self.nodes, t)
+        nodes, t = library.asarray(self.nodes), library.asarray(t)
+        if self.capacity <= 128:  # a search would be a loop to compile
+            passed = library.sum(nodes <= t[..., None], axis=-1, dtype=np.int32)
+        else:
+            passed = library.searchsorted(nodes, t, side="right")
+        index = library.clip(passed - 1, 0, self.count - 1)
+        return index, (t - nodes[index]) / (nodes[index + 1] - nodes[index])
 
     def scan(
         self,
@@ -118,7 +128,7 @@ class Mesh(eqx.Module):
     def padded(self, capacity: int) -> "Mesh":
         """The same mesh, with more or less room to spare."""
         extra = max(capacity - self.capacity, 0)
-        return Mesh(jnp.pad(self.nodes[: capacity + 1], (0, extra), mode="edge"), self.count)
+        return Mesh(xp.pad(self.nodes[: capacity + 1], (0, extra), mode="edge"), self.count)
 
     def bisected(self) -> "Mesh":
         left = self.nodes[:-1]
@@ -127,11 +137,11 @@ class Mesh(eqx.Module):
 
     def equidistribute(self, demand: Float[Array, " capacity"], capacity: int) -> "Mesh":
         """A mesh that puts about `demand[i]` intervals where interval i is, as capacity allows."""
-        total = jnp.cumsum(jnp.concatenate([jnp.zeros_like(demand[:1]), demand * self.active]))
-        even = Mesh.uniform(jnp.ceil(total[-1]), capacity, self.nodes.dtype)
+        total = xp.cumsum(xp.append(xp.zeros_like(demand[:1]), demand * self.active))
+        even = Mesh.uniform(xp.ceil(total[-1]), capacity, self.nodes.dtype)
         index, s = Mesh(total / total[-1], self.count).locate(even.nodes)
         nodes = self.nodes[index] + s * self.lengths[index]
-        return Mesh(jnp.where(even.nodes < 1, nodes, 1), even.count)
+        return Mesh(xp.where(even.nodes < 1, nodes, 1), even.count)
 
     def resampled(self, count: int, shares: Float[Array, " capacity"] | None = None) -> "Mesh":
         """Exactly `count` intervals, spread over these equally or in proportion to `shares`."""
@@ -151,19 +161,32 @@ class Mesh(eqx.Module):
         terms, dtype = coefficients.shape[1], self.nodes.dtype
         points, weights = (x.astype(dtype) for x in gauss_rule(max(terms, degree + 1)))
         # On each piece between the nodes of both meshes, each has one polynomial.
-        edges = jnp.sort(jnp.append(self.nodes[:-1], target.nodes[1:]))
-        left, overlap = edges[:-1, None], jnp.diff(edges)[:, None]
+        edges = xp.sort(xp.append(self.nodes[:-1], target.nodes[1:]))
+        left, overlap = edges[:-1, None], xp.diff(edges)[:, None]
 
         def basis(mesh: Mesh, degree: int) -> tuple[Array, Array]:
             index, _ = mesh.locate(edges[:-1])
             start, length = mesh.nodes[index, None], mesh.lengths[index, None]
-            length = jnp.where(length > 0, length, 1)
+            length = xp.where(length > 0, length, 1)
             values = legendre_basis(
-                jnp.clip((left - start + overlap * points) / length, 0, 1), degree
+                xp.clip((left - start + overlap * points) / length, 0, 1), degree
             )
-            return index, values * jnp.sqrt(weights * overlap / length)[..., None]
+            return index, values * xp.sqrt(weights * overlap / length)[..., None]
 
         (sources, old), (targets, new) = basis(self, terms - 1), basis(target, degree)
-        maps = jnp.matmul(new.mT, old, precision="highest")
-        pieces = jnp.einsum("ikl,il...->ik...", maps, coefficients[sources], precision="highest")
-        return jax.ops.segment_sum(pieces, targets, target.capacity, indices_are_sorted=True)
+        maps = xp.sum(new[..., None] * old[:, :, None], axis=1)
+        return _projected(coefficients, maps, sources, targets, target.capacity)
+
+
+def _sum_of_pieces(
+    coefficients: Array,
+    maps: Float[Array, "pieces new old"],
+    sources: Array,
+    targets: Array,
+    capacity: int,
+) -> Array:
+    pieces = jnp.einsum("ikl,il...->ik...", maps, coefficients[sources])
+    return jax.ops.segment_sum(pieces, targets, capacity, indices_are_sorted=True)
+
+
+_projected = kernel(_sum_of_pieces, lambda coefficients, *_: Optimise.for_size(coefficients.size))

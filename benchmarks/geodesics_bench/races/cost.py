@@ -11,8 +11,9 @@ import psutil
 import geodesics as geo
 from geodesics._discrete.passes import Path, evaluate
 from geodesics._discrete.schemes import Euler, RungeKutta4
-from geodesics._search.attempts import final_setting
-from geodesics._search.solve import chain
+from geodesics._discrete.setting import Setting
+from geodesics._search.arguments import chain
+from geodesics._search.tuning import LAST_SMOOTHING
 from geodesics_bench import problems
 from geodesics_bench.harness import Row, peak_bytes
 from geodesics_bench.races.timing import race
@@ -39,7 +40,7 @@ def run(samples: int, width: int, layers: int | None) -> Row:
     path = Path.from_weights(geodesic.weights, problem.depth)
     intervals = len(geodesic.weights.lengths)
     scheme, gradient = Euler() if layers else RungeKutta4(), jax.jit(evaluate)
-    one = final_setting(problem).apply(problem)
+    one = Setting.of(problem, LAST_SMOOTHING).apply(problem)
     rivals = {"one": one, "two": geo.shard(one, jax.devices()[:2])}
     timings = race({name: partial(gradient, p, scheme, path) for name, p in rivals.items()}, 7)
     seconds, matrix = timings["one"].median, width * problem.columns

@@ -11,8 +11,9 @@ from jaxtyping import Array
 from bvpax import Mesh
 from geodesics._discrete.passes import Path, evaluate
 from geodesics._discrete.schemes import Euler, RungeKutta4, Scheme
+from geodesics._discrete.setting import Setting
 from geodesics._model.problem import Problem
-from geodesics._search.attempts import final_setting
+from geodesics._search.tuning import LAST_SMOOTHING
 from geodesics_bench.harness import Row
 from geodesics_bench.races import standard
 from geodesics_bench.races.timing import race
@@ -54,7 +55,7 @@ def _repeated(function: eqx.Partial, x: Array) -> Array:
 
 def run(width: int = 100, repeats: int = 25) -> list[Row]:
     problem, start = standard.task(width)
-    problem = final_setting(problem).apply(problem)
+    problem = Setting.of(problem, LAST_SMOOTHING).apply(problem)
     mesh, A = Mesh.uniform(len(start), len(start), problem.dtype), problem.initial_state()
     V, saved = jnp.asarray(start[..., :-1]), jnp.ones((len(start), *A.shape), A.dtype)
     rows = []

@@ -5,7 +5,8 @@ import jax
 import geodesics as geo
 from geodesics._discrete.passes import Path, evaluate
 from geodesics._discrete.schemes import Euler, RungeKutta4
-from geodesics._search.attempts import final_setting
+from geodesics._discrete.setting import Setting
+from geodesics._search.tuning import LAST_SMOOTHING
 from geodesics_bench import problems
 from geodesics_bench.harness import Row
 from geodesics_bench.races.timing import race, timed
@@ -20,7 +21,11 @@ def run(network: str, samples: int, width: int = 100, effort: float = 1) -> Row:
     seconds, geodesic = timed(lambda: geo.solve(problem, method=method))
 
     path = Path.from_weights(geodesic.weights, problem.depth)
-    given = final_setting(problem).apply(problem), Euler() if finite else RungeKutta4(), path
+    given = (
+        Setting.of(problem, LAST_SMOOTHING).apply(problem),
+        Euler() if finite else RungeKutta4(),
+        path,
+    )
     compiled = jax.jit(evaluate)
     gradient = race({"gradient": lambda: compiled(*given)}, 5)["gradient"].median
     intervals = len(geodesic.weights.lengths)

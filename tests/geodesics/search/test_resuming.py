@@ -19,6 +19,7 @@ import optax
 import pandas as pd
 import pytest
 import xarray as xr
+from geodesics._search.state import Phase
 from typer.testing import CliRunner
 
 import geodesics as geo
@@ -27,7 +28,6 @@ from geodesics._search import checkpoint as _checkpoint
 from geodesics._search import host as _host
 from geodesics._search import plan
 from geodesics._search.settings import settings_of
-from geodesics._search.state import Phase
 from geodesics._sweep import workers
 from geodesics_bench.problems import tanh_task
 

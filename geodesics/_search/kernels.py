@@ -1,0 +1,168 @@
+"""The arithmetic of a stage. Each kernel is compiled for shapes, dtype, scheme and activation."""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, PRNGKeyArray
+
+from geodesics._discrete.hessian import least_curvature, path_of
+from geodesics._discrete.level import Level
+from geodesics._discrete.moves import Motion, for_path, needed_growth
+from geodesics._discrete.passes import Passes, Path, Variables, evaluate
+from geodesics._discrete.preconditioner import kronecker_preconditioner
+from geodesics._discrete.refinement import MeshErrors, estimate_errors
+from geodesics._discrete.schemes import Gauss
+from geodesics._discrete.setting import Setting
+from geodesics._discrete.sketch import path_sketch
+from geodesics._discrete.transfer import is_misplaced
+from geodesics._model.chunks import averaged, survey
+from geodesics._model.collapse import is_collapsed, is_wasteful, live_directions
+from geodesics._model.problem import Problem
+from geodesics._search import tuning
+from geodesics._search.record import Review
+from solvekit import Descent, Metric, Optimise, kernel, minimise
+
+_TINY = 64  # entries of A, up to which a pass is all overhead
+_ESCAPE = 0.1  # how far to move from a saddle, relative to the weights
+
+
+def _often(problem: Problem, level: Level, *_: object) -> Optimise:
+    return Optimise.FULLY if level.is_large(problem) else Optimise.QUICKLY
+
+
+def seldom(problem: Problem, *_: object) -> Optimise:
+    """For a kernel that makes a pass or two in each stage."""
+    return Optimise.NOT if problem.samples * problem.width <= _TINY else Optimise.QUICKLY
+
+
+def once(problem: Problem, *_: object) -> Optimise:
+    """For a kernel that reads the data a few times in each attempt."""
+    return Optimise.for_size(problem.samples * problem.width // 4)
+
+
+@partial(kernel, optimise=once)
+def measured(problem: Problem, leak: Array) -> dict[str, Array]:
+    """The facts of a problem, and J of the network that only lets a share of its inputs leak."""
+    return {
+        "setting": Setting.of(problem, tuning.LAST_SMOOTHING),
+        "valid": problem.valid,
+        "amplification": problem.amplification(),
+        "constant_cost": problem.constant_cost(),
+        "growth": needed_growth(problem),
+        "idle_objective": problem.cost(leak * problem.initial_state()),
+    }
+
+
+@partial(kernel, optimise=for_path)
+def new_descent(path: Path, level: Level) -> Descent:
+    return Descent.at(level.fit(path).variables, level.pairs)
+
+
+@partial(kernel, optimise=seldom)
+def preconditioner(
+    problem: Problem, level: Level, setting: Setting, path: Path, key: PRNGKeyArray, number: Array
+) -> Metric:
+    problem, path, key = setting.apply(problem), level.fit(path), jax.random.fold_in(key, number)
+    if level.rows:
+        return path_sketch(problem, path, level.rows, key)
+    return kronecker_preconditioner(Passes(survey(problem), level.scheme, path), key, level.damping)
+
+
+class Standing(NamedTuple):
+    """Of a descent."""
+
+    objective: Array
+    gradient: Array  # scaled like the certificate's stationarity
+    evaluations: Array
+    stuck: Array
+
+
+@partial(kernel, optimise=_often)
+def descended(
+    problem: Problem,
+    level: Level,
+    setting: Setting,
+    path: Path,
+    descent: Descent,
+    metric: Metric,
+    target: Array,
+    until: Array,
+) -> tuple[Descent, Variables, Standing]:
+    """Go on until the target or so many evaluations in all. `path` gives the mesh and the shapes."""
+    problem, mesh = setting.apply(problem), path.mesh
+
+    def gradient(descent: Descent) -> Array:
+        size = Path(mesh, descent.point.x).size(problem.depth)
+        return jnp.linalg.norm(descent.point.gradient) / size
+
+    descent = minimise(
+        lambda x: evaluate(problem, level.scheme, Path(mesh, x)),
+        metric,
+        descent,
+        lambda descent: (gradient(descent) <= target) | (descent.evaluations >= until),
+    )
+    variables = Path(mesh, descent.point.x).resized(mesh.capacity, path.degree).variables
+    objective = descent.point.value * problem.depth * problem.weight_decay
+    standing = Standing(objective, gradient(descent), descent.evaluations, descent.stuck)
+    return descent, variables, standing
+
+
+class Findings(NamedTuple):
+    """What a review shows of each interval, for the next mesh."""
+
+    errors: MeshErrors
+    motion: Motion | None  # on a level that continuation uses
+
+
+@partial(kernel, optimise=seldom)
+def reviewed(
+    problem: Problem, level: Level, setting: Setting, path: Path, sharpens: bool
+) -> tuple[Review, Findings | None]:
+    """A path as the network on a halved mesh sees it, so that cheating shows.
+
+    What only the descent knows is left out.
+    """
+    posed, path, scheme = setting.apply(problem), level.fit(path), level.scheme
+    if level.steps:  # a finite network is its own problem, and its mesh misses nothing
+        passes, findings = Passes(survey(posed), scheme, path), None
+        objective = refined = averaged(lambda chunk: passes.over(chunk).objective, posed)
+        errors, misplaced = (0 * objective,) * 2, is_misplaced(passes, level.steps)
+    else:
+        passes, misplaced = Passes(survey(posed), scheme, path.bisected()), jnp.bool(False)
+        objective, refined, local = estimate_errors(posed, path, passes)
+        errors = jnp.linalg.norm(local.weights), jnp.sum(local.states)
+        continues = not isinstance(scheme, Gauss)
+        motion = Motion.of(passes.problem, path, passes.states[1::2]) if continues else None
+        findings = Findings(local, motion)
+
+    score = refined
+    if sharpens:
+        passes = Passes(survey(problem), scheme, passes.path)
+        score = averaged(lambda chunk: passes.over(chunk).objective, problem)
+    rank = live_directions(problem, path.weights(problem.depth))
+    review = Review(
+        objective=objective,
+        refined=refined,
+        score=jnp.nan_to_num(score, nan=jnp.inf, posinf=jnp.inf),
+        weights_error=errors[0],
+        states_error=errors[1],
+        misplaced=misplaced,
+        rank=rank,
+        collapsed=is_collapsed(passes.problem, passes.final, rank),
+        wasteful=is_wasteful(passes.problem, passes.final, rank),
+    )
+    return review, findings
+
+
+@partial(kernel, optimise=seldom)
+def way_down(problem: Problem, smoothing: Array, path: Path) -> tuple[Array, Variables]:
+    """The least curvature of J, and the path moved a little along it."""
+    given = path_of(path.weights(problem.depth), problem.depth, finite=path.degree == 0)
+    curvature, _, direction = least_curvature(problem, smoothing, given)
+    step = _ESCAPE * path.size(problem.depth) * direction[:, : path.degree + 1]
+    return curvature, path.variables + step
+
+
+weights_of = kernel(Path.weights, for_path)

@@ -1,0 +1,39 @@
+"""Small arithmetic that runs in NumPy on the host, where JAX would compile every operation."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.core import Tracer
+
+_Tree = TypeVar("_Tree")
+
+
+def is_traced(*trees: Any) -> bool:
+    return any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def on_host(tree: _Tree) -> _Tree:
+    """With NumPy's arrays and scalars, unless it is traced."""
+    return tree if is_traced(tree) else jax.tree.map(lambda leaf: np.asarray(leaf)[()], tree)
+
+
+def namespace(*values: Any) -> Any:
+    """`numpy` if that is where the arrays among the values come from, and otherwise `jax.numpy`."""
+    found = jnp
+    for value in values:
+        if isinstance(value, np.ndarray | np.generic):
+            found = np
+        elif isinstance(value, jax.Array):
+            return jnp
+    return found
+
+
+class _Dispatcher:
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        return lambda *args, **options: getattr(namespace(*args), name)(*args, **options)
+
+
+xp = _Dispatcher()  # `xp.where(...)` is that of its arguments' `namespace`
