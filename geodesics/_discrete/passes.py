@@ -4,9 +4,11 @@ The variables are the coefficients of U in a basis that is orthonormal in L²(0,
 is J/(λD). The penalty is then ‖v‖²/2, and the gradient is the residual U − B σ(A)ᵀ.
 """
 
+import dataclasses
 import functools
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -16,7 +18,7 @@ from geodesics._discrete.schemes import Coefficients, Scheme, State
 from geodesics._model.chunks import averaged
 from geodesics._model.problem import Problem
 from geodesics._model.weights import WeightPath
-from solvekit import Mesh, Point, gauss_rule, legendre_basis, xp
+from solvekit import Mesh, Point, gauss_rule, legendre_basis, norm, xp
 
 Variables = Float[Array, "capacity terms w columns"]
 Nodes = Float[Array, "capacity w n"]  # at each interval's left end
@@ -34,7 +36,9 @@ def _halves(degree: int) -> Float[np.ndarray, "2 terms terms"]:
     return (legendre_basis(points, degree).T * weights) @ whole / 2**0.5
 
 
-class Path(eqx.Module):
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Path:
     """A mesh and the variables on it, which are zero on the unused intervals.
 
     Degree 0 is kept for finite networks, with a layer on each interval.
@@ -63,7 +67,7 @@ class Path(eqx.Module):
 
     def size(self, depth: Array) -> Float[Array, ""]:
         """max(‖W‖, 1)/D, which turns the gradient's norm into the certificate's stationarity."""
-        return jnp.maximum(jnp.linalg.norm(self.variables), 1 / depth)
+        return jnp.maximum(norm(self.variables), 1 / depth)
 
     def weights(self, depth: Array) -> WeightPath:
         return WeightPath(self.mesh.lengths, depth * self.coefficients)

@@ -31,13 +31,7 @@ class Preconditioner(eqx.Module):
     gains: Float[Array, "capacity 1 columns columns"]
 
     def __call__(self, gradient: Variables) -> Variables:
-        return self.left @ (self.gains * self._rotated(gradient)) @ self.right.mT
-
-    def squared_norm(self, gradient: Variables) -> Float[Array, ""]:
-        return jnp.sum(self.gains * self._rotated(gradient) ** 2)
-
-    def _rotated(self, gradient: Variables) -> Variables:
-        return self.left.mT @ gradient @ self.right
+        return self.left @ (self.gains * (self.left.mT @ gradient @ self.right)) @ self.right.mT
 
 
 def random_output_direction(problem: Problem, final: State, key: PRNGKeyArray) -> State:

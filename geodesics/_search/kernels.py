@@ -22,7 +22,7 @@ from geodesics._model.collapse import is_collapsed, is_wasteful, live_directions
 from geodesics._model.problem import Problem
 from geodesics._search import tuning
 from geodesics._search.record import Review
-from solvekit import Descent, Metric, Optimise, kernel, minimise
+from solvekit import Descent, Metric, Optimise, kernel, minimise, norm
 
 _TINY = 64  # entries of A, up to which a pass is all overhead
 _ESCAPE = 0.1  # how far to move from a saddle, relative to the weights
@@ -95,7 +95,7 @@ def descended(
 
     def gradient(descent: Descent) -> Array:
         size = Path(mesh, descent.point.x).size(problem.depth)
-        return jnp.linalg.norm(descent.point.gradient) / size
+        return norm(descent.point.gradient) / size
 
     descent = minimise(
         lambda x: evaluate(problem, level.scheme, Path(mesh, x)),

@@ -14,7 +14,7 @@ from solvekit._control import (
 )
 from solvekit._kernels import Optimise, kernel, tracing
 from solvekit._lanczos import Eigenpair, least_eigenpair
-from solvekit._lbfgs import Descent, Memory, Metric, Point, minimise
+from solvekit._lbfgs import Descent, Memory, Metric, Point, minimise, norm
 from solvekit._legendre import gauss_rule, gauss_tableau, legendre_basis, lobatto_rule
 from solvekit._mesh import Mesh
 from solvekit._numpy import is_traced, namespace, on_host, xp
@@ -44,6 +44,7 @@ __all__ = [
     "lobatto_rule",
     "minimise",
     "namespace",
+    "norm",
     "on_host",
     "repeat",
     "replace",

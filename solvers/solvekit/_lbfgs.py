@@ -1,16 +1,15 @@
 """L-BFGS whose initial inverse Hessian is a preconditioner that may change between iterations."""
 
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
-import equinox as eqx
+import jax
 import jax.numpy as jnp
 from equinox.internal import unvmap_any
 from jax import lax
-from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from solvekit._control import first, select, when
+from solvekit._control import select, when
 
 Vector = Float[Array, "*shape"]
 
@@ -25,61 +24,61 @@ class Point(NamedTuple):
     gradient: Vector
 
 
-class Metric(Protocol):
-    """A rough inverse Hessian."""
-
-    def __call__(self, gradient: Vector, /) -> Vector: ...
-
-    def squared_norm(self, gradient: Vector, /) -> Float[Array, ""]:
-        """gradient · self(gradient)."""
-        ...
+Metric = Callable[[Vector], Vector]  # a rough inverse Hessian
 
 
-class Memory(eqx.Module):
-    """The latest steps s and changes of gradient y, in a ring. Only pairs with s·y > 0 count."""
+def norm(x: Vector) -> Float[Array, ""]:
+    """As one product, which compiles to less than a sum of squares."""
+    return jnp.sqrt(jnp.vdot(x, x))
 
-    steps: Float[Array, "pairs size"]
-    changes: Float[Array, "pairs size"]
-    products: Float[Array, "pairs pairs"]  # sᵢ·yⱼ, valid where pair i is no newer than pair j
-    pushed: Int[Array, ""]
+
+class Memory(NamedTuple):
+    """The latest steps s and changes of gradient y, in a ring with one slot to spare.
+
+    This is the compact form of Byrd, Nocedal and Schnabel. R is the triangle of the sᵢ·yⱼ with
+    pair i no newer than pair j. Its inverse loses a row and a column with the oldest pair, and
+    gains them with the newest, so that nothing has to be sorted or solved.
+    """
+
+    steps: Float[Array, "slots size"]
+    changes: Float[Array, "slots size"]
+    curvatures: Float[Array, " slots"]  # s·y
+    inverse: Float[Array, "slots slots"]  # of R, with zeros for the slots that do not count
+    spare: Int[Array, ""]
 
     @classmethod
     def empty(cls, pairs: int, like: Vector) -> "Memory":
-        rows = jnp.zeros((pairs, like.size), like.dtype)
-        return cls(rows, rows, jnp.zeros((pairs, pairs), like.dtype), jnp.int32(0))
+        rows, square = (jnp.zeros((pairs + 1, n), like.dtype) for n in (like.size, pairs + 1))
+        return cls(rows, rows, square[0], square, jnp.int32(0))
 
     def push(self, step: Vector, change: Vector, condition: ArrayLike = True) -> "Memory":
-        slot = self.pushed % len(self.steps)
-
-        def written(rows: Array, row: Array) -> Array:
-            return rows.at[slot].set(jnp.where(condition, row.ravel(), rows[slot]))
-
-        steps = written(self.steps, step)
-        products = written(self.products.T, steps @ change.ravel()).T
-        return Memory(steps, written(self.changes, change), products, self.pushed + condition)
+        """Only a pair with s·y > 0 counts."""
+        curvature, slots = jnp.vdot(step, change), jnp.arange(len(self.steps), dtype=jnp.int32)
+        condition &= curvature > 0
+        step, change = (jnp.where(condition, row.ravel(), 0) for row in (step, change))
+        steps, changes = (
+            lax.dynamic_update_index_in_dim(rows, row, self.spare, 0)
+            for rows, row in ((self.steps, step), (self.changes, change))
+        )
+        new, spare = condition & (slots == self.spare), (self.spare + condition) % len(slots)
+        column = (new - self.inverse @ (steps @ change)) / curvature
+        inverse = jnp.where(new, column[:, None], self.inverse)
+        inverse = jnp.where((slots == spare) | (slots == spare)[:, None], 0, inverse)
+        return Memory(steps, changes, jnp.where(new, curvature, self.curvatures), inverse, spare)
 
     def cleared(self, condition: Array) -> "Memory":
-        products = jnp.where(condition, 0, self.products)
-        return Memory(self.steps, self.changes, products, self.pushed)
+        return self._replace(inverse=jnp.where(condition, 0, self.inverse))
 
     def solve(self, gradient: Vector, precondition: Metric) -> Vector:
-        """The inverse Hessian times the gradient: the two-loop recursion, as triangular solves."""
-        pairs = len(self.steps)
-        order = (self.pushed + jnp.arange(pairs)) % pairs
-        slots = (jnp.arange(pairs) - self.pushed) % pairs
-        products = self.products[order][:, order]
-        curvature = jnp.diag(products)
-        usable = curvature > 0
-        upper = jnp.where(usable & usable[:, None], jnp.triu(products), jnp.eye(pairs, dtype=bool))
-
-        newest = self.changes[order[-1]].reshape(gradient.shape)
-        scale = jnp.where(usable[-1], curvature[-1] / precondition.squared_norm(newest), 1)
-        alpha = solve_triangular(upper, usable * (self.steps @ gradient.ravel())[order])
-        remainder = gradient - (alpha[slots] @ self.changes).reshape(gradient.shape)
-        r = scale * precondition(remainder).ravel()
-        right = usable * (curvature * alpha - (self.changes @ r)[order])
-        beta = solve_triangular(upper, right, trans="T")
-        return (r + beta[slots] @ self.steps).reshape(gradient.shape)
+        """The inverse Hessian times the gradient."""
+        newest = (self.spare + len(self.steps) - 1) % len(self.steps)
+        alpha = self.inverse @ (self.steps @ gradient.ravel())
+        both = jnp.stack([gradient.ravel() - alpha @ self.changes, self.changes[newest]])
+        r, image = jax.vmap(precondition)(both.reshape(2, *gradient.shape)).reshape(2, -1)
+        scale = self.curvatures[newest] / jnp.vdot(both[1], image)
+        r *= jnp.where(self.inverse[newest, newest] > 0, scale, 1)
+        beta = (self.curvatures * alpha - self.changes @ r) @ self.inverse
+        return (r + beta @ self.steps).reshape(gradient.shape)
 
 
 class _Line(NamedTuple):
@@ -89,22 +88,20 @@ class _Line(NamedTuple):
     length: Array  # the next to try
     short: Array  # the longest that was too short
     long: Array  # the shortest that was too long
-    best: Point
     trials: Array  # 0 if no search is under way
 
     @classmethod
     def towards(cls, start: Point, direction: Vector) -> "_Line":
         # A long move could leave the basin, and from the collapsed one there is no way back.
-        reach = 0.1 * jnp.maximum(jnp.linalg.norm(start.x), 1)
-        length = jnp.minimum(1, reach / jnp.linalg.norm(direction))
+        length = jnp.minimum(1, 0.1 * jnp.maximum(norm(start.x), 1) / norm(direction))
         zero = jnp.zeros_like(length)
-        return cls(direction, length, zero, zero + jnp.inf, start, jnp.int32(0))
+        return cls(direction, length, zero, zero + jnp.inf, jnp.int32(0))
 
     def after(self, start: Point, trial: Point) -> tuple["_Line", Bool[Array, ""], Bool[Array, ""]]:
         """The search with a trial made, whether that is accepted, and whether it is hopeless."""
         slope, new_slope = (jnp.vdot(at.gradient, self.direction) for at in (start, trial))
         length, rise = self.length, trial.value - start.value
-        # Near a minimum the value drowns in rounding, while the slope still tells the decrease.
+        # Near a minimum rounding hides the change of the value, while the slope still tells it.
         noise = 100 * jnp.finfo(slope.dtype).eps * jnp.abs(start.value)
         rise = jnp.where(jnp.abs(rise) < noise, length * (slope + new_slope) / 2, rise)
         lower = (rise <= _SUFFICIENT_DECREASE * length * slope) & jnp.isfinite(new_slope)
@@ -112,16 +109,11 @@ class _Line(NamedTuple):
         short, long = jnp.where(lower, length, self.short), jnp.where(lower, self.long, length)
         parabola = jnp.nan_to_num(-slope * length**2 / (2 * (rise - slope * length)))
         inside = jnp.clip(parabola, short + 0.1 * (long - short), (short + long) / 2)
-        line = _Line(
-            direction=self.direction,
-            length=jnp.where(jnp.isfinite(long), inside, 4 * length),
-            short=short,
-            long=long,
-            best=select(lower, trial, self.best),
-            trials=self.trials + 1,
-        )
-        accepted = lower & (new_slope >= _CURVATURE * slope)
-        return line, accepted, ~accepted & (~(slope < 0) | (line.trials >= _MAX_TRIALS))
+        length, trials = jnp.where(jnp.isfinite(long), inside, 4 * length), self.trials + 1
+        # Before a wall the slope may never flatten, so in the end any lower point will do.
+        accepted = lower & ((new_slope >= _CURVATURE * slope) | (2 * trials > _MAX_TRIALS))
+        hopeless = ~accepted & (~(slope < 0) | (trials >= _MAX_TRIALS))
+        return _Line(self.direction, length, short, long, trials), accepted, hopeless
 
 
 class Descent(NamedTuple):
@@ -155,10 +147,9 @@ def minimise(
     def running(descent: Descent, line: _Line) -> Bool[Array, ""]:
         return (descent.evaluations == 0) | (line.trials > 0) | ~(done(descent) | descent.stuck)
 
-    def turn(carry: tuple[Descent, _Line]) -> tuple[Descent, _Line]:
-        descent, line = carry
-        old, memory = descent.point, descent.memory
-        active, new_start = running(descent, line), descent.evaluations == 0
+    def turn(carry: tuple[Descent, _Line, Array]) -> tuple[Descent, _Line, Array]:
+        descent, line, active = carry
+        old, memory, new_start = descent.point, descent.memory, descent.evaluations == 0
         searching = active & ~new_start
 
         def aimed(_: _Line) -> _Line:
@@ -168,14 +159,16 @@ def minimise(
         trial = function(old.x + line.length * line.direction)
         line, accepted, hopeless = line.after(old, trial)
         accepted, failed = searching & accepted, searching & hopeless
-        new = first((new_start, trial), (accepted | failed, line.best), otherwise=old)
         descent = Descent(
-            new,
-            memory.push(new.x - old.x, new.gradient - old.gradient, accepted).cleared(failed),
+            select(new_start | accepted, trial, old),
+            memory.push(trial.x - old.x, trial.gradient - old.gradient, accepted).cleared(failed),
             descent.evaluations + active,
             jnp.where(accepted, 0, descent.failures + failed),
         )
-        return descent, line._replace(trials=line.trials * (searching & ~accepted & ~failed))
+        line = line._replace(trials=line.trials * (searching & ~accepted & ~failed))
+        return descent, line, running(descent, line)
 
-    still = _Line.towards(descent.point, jnp.zeros_like(descent.point.x))
-    return lax.while_loop(lambda carry: unvmap_any(running(*carry)), turn, (descent, still))[0]
+    zero = jnp.zeros_like(descent.point.value)
+    still = _Line(jnp.zeros_like(descent.point.x), zero, zero, zero, jnp.int32(0))
+    carry = descent, still, running(descent, still)
+    return lax.while_loop(lambda carry: unvmap_any(carry[2]), turn, carry)[0]

@@ -1,9 +1,9 @@
 """A mesh of [0, 1] whose number of intervals can change inside a compiled program."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import TypeVar
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -21,7 +21,9 @@ _Carry = TypeVar("_Carry")
 _Row = TypeVar("_Row")
 
 
-class Mesh(eqx.Module):
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)  # far quicker on the host than an Equinox module
+class Mesh:
     """`count` intervals that cover [0, 1], then empty ones at 1 up to a fixed capacity.
 
     A mesh of NumPy's arrays does its arithmetic in NumPy, which compiles nothing.
@@ -89,7 +91,7 @@ class Mesh(eqx.Module):
         def body(done: Array, state: tuple[_Carry, _Row]) -> tuple[_Carry, _Row]:
             index = bound - 1 - done if reverse else done
             carry, row = step(state[0], index)
-            return carry, jax.tree.map(lambda rows, row: rows.at[index].set(row), state[1], row)
+            return carry, jax.tree.map(lambda rows, row: lax.dynamic_update_index_in_dim(rows, row, index, 0), state[1], row)
 
         return lax.fori_loop(jnp.zeros_like(bound), bound, body, (carry, empty))
 

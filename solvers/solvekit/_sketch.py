@@ -73,7 +73,3 @@ class Sketch(eqx.Module):
     def __call__(self, x: Blocks) -> Blocks:
         """(floor + ZᵀZ)⁻¹ x, by Woodbury's identity."""
         return (x - self.rows.transposed(self.root @ (self.rows(x) @ self.root))) / self.floor
-
-    def squared_norm(self, x: Blocks) -> Float[Array, ""]:
-        """x · self(x), for half the work."""
-        return (jnp.sum(x**2) - jnp.sum((self.rows(x) @ self.root) ** 2)) / self.floor
