@@ -5,8 +5,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from geodesics._model.problem import Problem
-from geodesics._model.weights import WeightPath
-from solvekit import Mesh
+from geodesics._model.weights import WeightPath, namespace
+from solvekit import Mesh, is_traced
 
 # A direction that crosses the bottleneck gives W a singular value near D, and a dead one near 0.
 LIVE_SINGULAR_VALUE = 0.5
@@ -21,8 +21,10 @@ def in_middle(mesh: Mesh) -> Bool[Array, " capacity"]:
 
 def live_directions(problem: Problem, weights: WeightPath) -> Int[Array, ""]:
     """How many directions the weights carry through the middle of the path."""
-    V = jnp.nan_to_num(weights(0.5)[:, : problem.width] / problem.depth, posinf=0, neginf=0)
-    return jnp.sum(jnp.linalg.eigvalsh(V @ V.T) > LIVE_SINGULAR_VALUE**2, dtype=jnp.int32)
+    W = weights(0.5)[:, : problem.width]
+    xp = jnp if is_traced(problem.depth) else namespace(W)
+    V = xp.nan_to_num(W / xp.asarray(problem.depth), posinf=0, neginf=0)
+    return xp.sum(xp.linalg.eigvalsh(V @ V.T) > LIVE_SINGULAR_VALUE**2, dtype=jnp.int32)
 
 
 def price_of_direction(problem: Problem) -> Float[Array, ""]:

@@ -7,15 +7,17 @@ import diffrax
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
 from geodesics._model.activations import Activation
-from geodesics._model.dynamics import momentum_velocity, velocity
+from geodesics._model.dynamics import features, has_bias, momentum_velocity, velocity
 from geodesics._model.weights import WeightPath, evaluate_polynomial
 
 State = Float[Array, "w n"]
 Samples = Float[Array, "points w n"]
+Points = Float[Array, " points"]
 
 _MAX_STEPS = 4096
 
@@ -45,14 +47,28 @@ def typical_size(values: Array) -> Array:
     return _rms(values) + jnp.finfo(values.dtype).tiny ** 0.5
 
 
-class _WholeFirst(diffrax.PIDController):
-    """It first tries the whole span, which on a mesh that resolves the path is often enough.
+def _stepped(term: diffrax.ODETerm, start: Array, end: Array, control: Any) -> tuple[Array, Array]:
+    """diffrax's steps from 0 to `end`, and whether they got there. It has no reverse mode.
 
-    diffrax's own choice takes three steps at least, and it checks a given one on the host.
+    `diffeqsolve` takes several times as long to compile, and three steps at least. Here the first
+    try is the whole span, which on a mesh that resolves the path is often enough.
     """
+    solver, zero = diffrax.Tsit5(scan_kind="lax"), jnp.zeros_like(end)
+    order = solver.error_order(term)
+    _, errors = control.init(term, zero, end, start, end, None, solver.func, order)
 
-    def init(self, terms: Any, t0: Any, t1: Any, y0: Any, dt0: Any, *rest: Any) -> Any:  # pyright: ignore
-        return super().init(terms, t0, t1, y0, t1 - t0, *rest)
+    def step(state: tuple) -> tuple:
+        y, t0, t1, slope, kept, steps = state
+        # After a rejection the last slope is of no use, as after a jump.
+        new, error, _, slope, _ = solver.step(term, t0, t1, y, None, slope, ~kept)
+        error = jnp.where(jnp.isnan(error), jnp.inf, error)
+        # With its default gains, the controller makes no use of earlier errors.
+        kept, t0, t1, *_ = control.adapt_step_size(t0, t1, y, new, None, error, order, errors)
+        return jnp.where(kept, new, y), t0, jnp.minimum(t1, end), slope, kept, steps + 1
+
+    first = start, zero, end, solver.init(term, zero, end, start, None), np.False_, 0
+    y, t, *_ = lax.while_loop(lambda state: (state[1] < end) & (state[5] < _MAX_STEPS), step, first)
+    return y, t == end
 
 
 class Interval(eqx.Module):
@@ -63,100 +79,91 @@ class Interval(eqx.Module):
     depth: ArrayLike
     activation: Activation
     accuracy: Accuracy
-    adjoint: diffrax.AbstractAdjoint
+    adjoint: diffrax.AbstractAdjoint | None = None  # without one, there is only a forward mode
 
     @classmethod
-    def of(
-        cls,
-        weights: WeightPath,
-        index: ArrayLike,
-        depth: ArrayLike,
-        activation: Activation,
-        accuracy: Accuracy,
-        adjoint: diffrax.AbstractAdjoint | None = None,
-    ) -> "Interval":
-        adjoint = diffrax.ForwardMode() if adjoint is None else adjoint
-        length = weights.mesh.lengths[index]
-        return cls(weights.coefficients[index], length, depth, activation, accuracy, adjoint)
+    def of(cls, weights: WeightPath, index: ArrayLike, *rest: Any) -> "Interval":
+        return cls(weights.coefficients[index], weights.steps[index], *rest)
 
-    def _field(self, s: Array, A: State, B: State | None = None) -> Any:
-        W = evaluate_polynomial(self.coefficients, s)
-        dA = self.length * velocity(A, W, self.depth, self.activation)
-        if B is None:
-            return dA
-        return dA, self.length * momentum_velocity(A, B, W, self.depth, self.activation)
+    def _field(self, s: Array, y: Array) -> Array:
+        """Of A, or of A stacked on B."""
+        given = evaluate_polynomial(self.coefficients, s), self.depth, self.activation
+        if y.ndim == 2:
+            return self.length * velocity(y, *given)
+        A, B = y
+        return self.length * jnp.stack([velocity(A, *given), momentum_velocity(A, B, *given)])
 
-    def _solve(self, start: Any, s0: Array, s1: Array, size: Array, norm: Callable) -> Any:
+    def _solve(self, start: Array, s0: Array, s1: Array, size: Array, norm: Callable) -> Array:
         """The state at s1, or NaN if the integration fails."""
-        finite = jnp.isfinite(size) & jnp.all(jnp.isfinite(self.coefficients))
-        span = s1 - s0
+        # A piece that has already failed takes no steps, where NaN would take all of them.
+        finite = jnp.isfinite(size)
+        end = (finite & (s0 != s1) & (self.length != 0)).astype(start.dtype)
+        tol: Any = self.accuracy.states
+        control = diffrax.PIDController(rtol=tol, atol=tol * size, norm=norm)
 
-        # `BacksolveAdjoint` differentiates arguments, and nothing that a function closes over.
         def rescaled(u: Any, y: Any, given: tuple["Interval", Array, Array]) -> Any:
             interval, s0, span = given
-            state = y if isinstance(y, tuple) else (y,)
-            return jax.tree.map(span.__mul__, interval._field(s0 + u * span, *state))
+            return span * interval._field(s0 + u * span, y)
 
-        # In reverse mode, a rejected step that overflows would spoil the gradient.
-        forward_only = isinstance(self.adjoint, diffrax.ForwardMode)
-        controller = _WholeFirst if forward_only else diffrax.PIDController
+        if self.adjoint is None:
+            field = jax.jit(lambda u, y, _: rescaled(u, y, (self, s0, s1 - s0)))  # traced once
+            y, arrived = _stepped(diffrax.ODETerm(field), start, end, control)
+            return jnp.where(finite & arrived, y, jnp.nan)
         solution = diffrax.diffeqsolve(
             diffrax.ODETerm(rescaled),
             diffrax.Tsit5(),
-            t0=jnp.zeros_like(span),
-            # A piece that has already failed takes no steps, where NaN would take all of them.
-            t1=(finite & (span != 0)).astype(span.dtype),
-            dt0=None,
+            t0=jnp.zeros_like(end),
+            t1=end,
+            dt0=None,  # in reverse mode, a rejected step that overflows would spoil the gradient
             y0=start,
-            args=(self, s0, span),
-            stepsize_controller=controller(
-                rtol=self.accuracy.states,  # pyright: ignore[reportArgumentType]
-                atol=self.accuracy.states * size,
-                norm=norm,
-            ),
+            args=(self, s0, s1 - s0),  # `BacksolveAdjoint` differentiates no closure
+            stepsize_controller=control,
             adjoint=self.adjoint,
             max_steps=_MAX_STEPS,
             throw=False,
         )
-        succeeded = finite & (solution.result == diffrax.RESULTS.successful)
-        return jax.tree.map(lambda y: jnp.where(succeeded, y[0], jnp.nan), solution.ys)
+        arrived = solution.result == diffrax.RESULTS.successful
+        return jnp.where(finite & arrived, solution.ys[0], jnp.nan)  # pyright: ignore
 
     def forward(self, A: State, s0: ArrayLike = 0.0, s1: ArrayLike = 1.0) -> State:
         """A at s1, from A at s0."""
         s0, s1 = jnp.asarray(s0, A.dtype), jnp.asarray(s1, A.dtype)
-        # The second term serves a state that starts from zero.
-        size = typical_size(A) + 1e-3 * _rms(self._field((s0 + s1) / 2, A))
-        return self._solve(A, s0, s1, size, _rms)
+        # A state that starts from zero takes its size from its velocity there, W σ(0).
+        W = self.coefficients
+        at_zero = jnp.nan_to_num(features(jnp.zeros_like(A[:, :1]), self.activation, has_bias(W)))
+        speed = self.length * _rms(jnp.sum(W * at_zero.T, axis=-1))
+        return self._solve(A, s0, s1, jnp.maximum(typical_size(A), 1e-3 * speed), _rms)
 
-    def sample(
-        self, A: State, B: State, points: Float[Array, " points"]
-    ) -> tuple[Samples, Samples]:
-        """A and B at increasing `points`, from A at s = 0 and B at the last of them.
+    def states(self, A: State, points: Points, count: ArrayLike | None = None) -> Samples:
+        """A at increasing `points`, or at the first `count` of them, from A at s = 0."""
 
-        Integrating A backward is unstable, so it is first found at every point going forward,
-        and follows B back only from one point to the one before.
+        def advance(k: Array, carry: tuple[State, Array, Samples]) -> tuple[State, Array, Samples]:
+            A, s, states = carry
+            A = self.forward(A, s, points[k])
+            return A, points[k], lax.dynamic_update_index_in_dim(states, A, k, 0)
+
+        start = A, jnp.zeros((), A.dtype), jnp.zeros((len(points), *A.shape), A.dtype)
+        count = jnp.uint32(len(points) if count is None else count)  # which needs no wrapping
+        return lax.fori_loop(jnp.uint32(0), count, advance, start)[2]
+
+    def momenta(self, states: Samples, B: State, points: Points) -> Samples:
+        """B at the `points` of these states, from B at the last of them.
+
+        Integrating A backward is unstable, so it follows B only from one point to the one before.
         """
 
-        def forward(A: State, piece: tuple[Array, Array]) -> tuple[State, State]:
-            A = self.forward(A, *piece)
-            return A, A
+        def norm(errors: Array) -> Array:
+            A_error, B_error = jnp.sqrt(jnp.mean(lax.stop_gradient(errors) ** 2, axis=(1, 2)))
+            return jnp.maximum(A_error, self.accuracy.states / self.accuracy.momenta * B_error)
 
-        def norm(errors: tuple[State, State]) -> Array:
-            weight = self.accuracy.states / self.accuracy.momenta  # pyright: ignore
-            return jnp.maximum(_rms(errors[0]), weight * _rms(errors[1]))
-
-        def backward(B: State, piece: tuple[State, Array, Array]) -> tuple[State, State]:
+        def retreat(B: State, piece: tuple[State, Array, Array]) -> tuple[State, State]:
             A, s0, s1 = piece
-            scale = typical_size(A) / typical_size(
-                B
-            )  # B's equation is linear, so it can take A's size
+            scale = typical_size(A) / typical_size(B)  # B's equation is linear
             size = jnp.where(jnp.isfinite(scale), typical_size(A), jnp.nan)
-            _, B = self._solve((A, scale * B), s0, s1, size, norm)
-            return B / scale, B / scale
+            return self._solve(jnp.stack([A, scale * B]), s0, s1, size, norm)[1] / scale, B
 
-        _, states = lax.scan(forward, A, (jnp.pad(points[:-1], (1, 0)), points))
-        _, momenta = lax.scan(backward, B, (states[1:], points[1:], points[:-1]), reverse=True)
-        return states, jnp.concatenate([momenta, B[None]])
+        earlier = jnp.append(points[:1], points[:-1])
+        return lax.scan(retreat, B, (states, points, earlier), reverse=True)[1]
 
 
 def through_intervals(

@@ -1,19 +1,37 @@
 """Weights that vary with depth."""
 
+from typing import Any, TypeVar
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import DTypeLike
-from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
-from solvekit import Mesh, gauss_rule, legendre_basis
+from solvekit import Mesh, frozen, gauss_rule, is_traced, legendre_basis
+
+_Tree = TypeVar("_Tree")
+
+
+def namespace(*values: Any) -> Any:
+    """`numpy` if all the values are its own or Python's, since then nothing need be compiled."""
+    return jnp if any(isinstance(value, jax.Array) for value in values) else np
+
+
+def on_host(tree: _Tree) -> _Tree:
+    """With NumPy's arrays, unless it is traced."""
+    return tree if is_traced(tree) else jax.tree.map(np.asarray, tree)
 
 
 def evaluate_polynomial(
     coefficients: Float[Array, "terms w columns"], s: ArrayLike
 ) -> Float[Array, "... w columns"]:
     """One interval's weights at the positions `s`, which run from 0 to 1 across it."""
-    basis = legendre_basis(jnp.asarray(s, coefficients.dtype), len(coefficients) - 1)
+    xp = namespace(coefficients, s)
+    basis = legendre_basis(xp.asarray(s, coefficients.dtype), len(coefficients) - 1)
+    if basis.ndim == 1:  # this compiles to one operation, and a product to three
+        return sum(basis[k] * term for k, term in enumerate(coefficients))  # pyright: ignore
     return jnp.tensordot(basis, coefficients, axes=1, precision="highest")
 
 
@@ -65,16 +83,36 @@ class WeightPath(eqx.Module):
         return cls(mesh.lengths, coefficients.at[:, 0].set(W))
 
     @property
+    def steps(self) -> Float[Array, " intervals"]:
+        """The lengths, scaled to sum to one."""
+        lengths = frozen(self.lengths)
+        return lengths / lengths.sum()
+
+    @property
+    def nodes(self) -> Float[Array, " intervals+1"]:
+        xp, ends = namespace(self.lengths), frozen(self.lengths).cumsum()
+        return xp.pad(xp.where(self.lengths > 0, ends / ends[-1], 1), (1, 0))
+
+    @property
     def mesh(self) -> Mesh:
-        ends = jnp.cumsum(jax.lax.stop_gradient(self.lengths))
-        nodes = jnp.where(self.lengths > 0, ends / ends[-1], 1)
-        return Mesh(jnp.pad(nodes, (1, 0)), jnp.sum(self.lengths > 0, dtype=jnp.int32))
+        return Mesh(jnp.asarray(self.nodes), jnp.sum(self.lengths > 0, dtype=jnp.int32))
+
+    def locate(self, p: ArrayLike) -> tuple[Int[Array, "*p"], Float[Array, "*p"]]:
+        """As `Mesh.locate`, but in NumPy if that is where the lengths and `p` are."""
+        xp = namespace(self.lengths, p)
+        p = xp.asarray(p, self.lengths.dtype)
+        if xp is jnp:
+            return self.mesh.locate(p)
+        nodes, last = self.nodes, np.count_nonzero(self.lengths) - 1
+        index = np.clip(np.searchsorted(nodes, p, side="right") - 1, 0, last)
+        return index, (p - nodes[index]) / (nodes[index + 1] - nodes[index])  # pyright: ignore
 
     def __call__(self, p: ArrayLike) -> Float[Array, "w columns"]:
         """W(p), continuous from the right."""
-        index, s = self.mesh.locate(jnp.asarray(p, self.lengths.dtype))
-        return evaluate_polynomial(self.coefficients[index], s)
+        index, s = self.locate(p)
+        coefficients = namespace(self.coefficients, index).asarray(self.coefficients)
+        return evaluate_polynomial(coefficients[index], s)
 
     def squared_norm(self) -> Float[Array, ""]:
         """∫‖W(p)‖² dp."""
-        return jnp.sum(self.mesh.lengths * jnp.sum(self.coefficients**2, axis=(1, 2, 3)))
+        return jnp.sum(self.steps * jnp.sum(self.coefficients**2, axis=(1, 2, 3)))

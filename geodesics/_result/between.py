@@ -1,8 +1,11 @@
 """A and B between the nodes of a path. Samples are columns."""
 
+from functools import partial
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array
 
 from geodesics._discrete.hessian import differentiable_scheme
@@ -11,9 +14,9 @@ from geodesics._model.dynamics import momentum_velocity, velocity
 from geodesics._model.integrate import Interval, State
 from geodesics._model.problem import Problem
 from geodesics._model.weights import WeightPath, restricted
-from geodesics._result.certificate import Certificate, Trajectory
+from geodesics._result.certificate import Certificate, Request, Trajectory, for_passes
 from geodesics._result.layer_certificate import layer_trajectory
-from geodesics._result.path_certificate import accuracy_for, sample_points, trajectory_of
+from geodesics._result.path_certificate import accuracy_for, measure_path, sample_points
 from solvekit import kernel, replace
 
 
@@ -51,13 +54,14 @@ class Route(eqx.Module):
         return A, B
 
 
-@kernel
+@partial(kernel, optimise=for_passes)
 def retraced(problem: Problem, weights: WeightPath, certificate: Certificate) -> Trajectory:
     """The trajectory behind a certificate, before any momenta were fitted."""
     if certificate.finite:
         return layer_trajectory(problem, weights, certificate.smoothing)
     error = jnp.maximum(certificate.stationarity, certificate.tol)
-    return trajectory_of(problem, weights, certificate.smoothing, error)
+    request = Request.of(problem, certificate.smoothing, error)._replace(twice=np.False_)
+    return measure_path(problem, weights, request).verified.trajectory
 
 
 @eqx.filter_custom_jvp
@@ -70,7 +74,7 @@ def integrated(route: Route, p: Array, error: Array, *, momentum: bool) -> State
     if not momentum:
         return interval.forward(states[index], 0.0, s)
     points = s + (1 - s) * sample_points(weights)[0]
-    return interval.sample(states[index], momenta[index], points)[1][0]
+    return interval.momenta(interval.states(states[index], points), momenta[index], points)[0]
 
 
 @integrated.def_jvp

@@ -1,19 +1,21 @@
 """What a certificate says of a path, whether the network is continuous or finite."""
 
-from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from geodesics._model.activations import ReLU
-from geodesics._model.chunks import gathered
+from geodesics._model.chunks import of_chunk
+from geodesics._model.dynamics import pad_rows
 from geodesics._model.integrate import State
 from geodesics._model.problem import Problem
-from geodesics._model.weights import WeightPath
+from geodesics._model.weights import WeightPath, namespace
+from solvekit import Optimise, is_traced
 
 # Beyond either, the path is too far from any geodesic of the problem for its H to say anything. At
 # a shifted stationarity of 0.07, −2H/D has missed the slope of J by 1.
@@ -29,7 +31,22 @@ SCALARS = (
     "smoothing",
 )
 
-_Mean = TypeVar("_Mean")
+
+# Of one A. Below the first, compiling takes far longer than any number of runs that is likely.
+_FEW_ENTRIES, _MANY_ENTRIES = 2**6, 2**12
+
+
+def by_size(problem: Problem, *_: object) -> Optimise:
+    """How hard to optimise a kernel that reads the samples a few times."""
+    return Optimise.NOT if problem.samples * problem.width < _MANY_ENTRIES else Optimise.QUICKLY
+
+
+def for_passes(problem: Problem, *_: object) -> Optimise:
+    """The same for one that crosses the depth. ReLU's kinks take many steps, however few."""
+    entries = problem.samples * problem.width
+    if entries <= _FEW_ENTRIES and not isinstance(problem.activation, ReLU):
+        return Optimise.NOT
+    return Optimise.QUICKLY if entries < _MANY_ENTRIES else Optimise.FULLY
 
 
 class Certificate(eqx.Module):
@@ -75,8 +92,9 @@ class Certificate(eqx.Module):
 
     @property
     def worst(self) -> Float[Array, ""]:
-        worst = jnp.maximum(self.stationarity, self.objective_error)
-        return worst if self.finite else jnp.maximum(worst, self.drift)
+        xp = namespace(self.stationarity)
+        worst = xp.maximum(self.stationarity, self.objective_error)
+        return worst if self.finite else xp.maximum(worst, self.drift)
 
     @property
     def passed(self) -> Bool[Array, ""]:
@@ -129,22 +147,6 @@ class Trajectory(NamedTuple):
     def missing(self) -> bool:
         return self.final.size == 0
 
-    def scaled(self, share: ArrayLike) -> "Trajectory":
-        """That of a chunk, as a part of the whole problem's."""
-        return self._replace(momenta=self.momenta * share)
-
-
-def in_chunks(
-    function: Callable[[Problem], tuple[_Mean, Trajectory]], problem: Problem
-) -> tuple[_Mean, Trajectory]:
-    """`function(problem)`, of whose large arrays only the trajectory is ever whole."""
-
-    def on_chunk(chunk: Problem, share: ArrayLike) -> tuple[_Mean, Trajectory]:
-        mean, trajectory = function(chunk)
-        return mean, trajectory.scaled(share)
-
-    return gathered(on_chunk, problem)
-
 
 class Imbalance(NamedTuple):
     """What a backward pass shows of the weights."""
@@ -154,6 +156,13 @@ class Imbalance(NamedTuple):
     uncertainty: Float[Array, ""]  # the part of the stationarity that is the pass's own error
     hamiltonian: Float[Array, ""]  # the depth average of ⟨B, dA/dp⟩ − ‖W‖²/(2D)
     hamiltonian_range: Float[Array, " 2"]
+
+
+def extent(low: Array, high: Array, used: Bool[Array, "..."]) -> Float[Array, " 2"]:
+    """The least of `low` and the greatest of `high`, without the padding."""
+    signs = np.array([-1, 1], low.dtype)  # for one reduction in place of two
+    rows = jnp.where(used, jnp.stack([-low, high]), -jnp.inf).reshape(2, -1)
+    return jnp.max(rows, axis=1) * signs
 
 
 def relative_residual(norm: Array, weights: WeightPath) -> Float[Array, ""]:
@@ -178,27 +187,72 @@ class Verified(NamedTuple):
         return cls(nan, nan, certificate, Trajectory.blank(problem, intervals))
 
 
-def certificate_of(
+class Request(NamedTuple):
+    """What to measure. It is all data, so that a certificate and a fit share their program."""
+
+    smoothing: Float[ArrayLike, ""]
+    error: Float[ArrayLike, ""]  # the stationarity to expect, which sets the tolerances
+    tol: Float[ArrayLike, ""]
+    claimed: Float[ArrayLike, ""]  # J on the mesh
+    compared: Bool[ArrayLike, ""]  # whether there is such a claim
+    last: Float[Array, "n d_out"]  # the rows of B(1) that can differ from zero
+    fitted: Bool[ArrayLike, ""]  # whether B starts there. Otherwise it follows from the targets.
+    twice: Bool[ArrayLike, ""] = np.True_  # whether to estimate the integration's error
+
+    @classmethod
+    def of(
+        cls,
+        problem: Problem,
+        smoothing: ArrayLike,
+        error: ArrayLike = 1.0,
+        tol: ArrayLike = 1.0,
+        claimed: ArrayLike | None = None,
+        last: Float[Array, "n d_out"] | None = None,
+    ) -> "Request":
+        numbers = smoothing, error, tol, 0 if claimed is None else claimed
+        return cls(
+            *((jnp if is_traced(x) else np).asarray(x, problem.dtype) for x in numbers),
+            compared=np.bool_(claimed is not None),
+            last=problem.targets if last is None else last,
+            fitted=np.bool_(last is not None),
+        )
+
+    def final_momentum(self, chunk: Problem, share: ArrayLike, final: State, last: Array) -> State:
+        """B(1) for a chunk, from its A(1) or from its columns of `last`."""
+        given = pad_rows(of_chunk(chunk, share, last), chunk.width)
+        return jnp.where(self.fitted, given, chunk.final_momentum(final))
+
+
+class Measurement(NamedTuple):
+    """With a fitted B(1), only the momenta and what follows from them count."""
+
+    verified: Verified
+    imbalance: Imbalance
+    finals: Float[Array, "runs w n"]  # the A(1) that B belongs to, the loosest run's first
+
+
+def judged(
     problem: Problem,
+    weights: WeightPath,
+    request: Request,
+    finals: Float[Array, "runs w n"],
     imbalance: Imbalance,
-    objective: Array,
-    objective_error: Array,
-    smoothing: Array,
-    tol: Array,
     finite: bool,
-) -> Certificate:
-    """From the momenta of the problem's own targets, and the absolute error of J."""
-    _, stationarity, _, H, H_range = imbalance
+) -> tuple[Array, Array, Certificate]:
+    """J, H and the certificate, from A(1) of the network itself."""
+    objectives = jax.vmap(problem.objective, (0, None))(finals, weights.squared_norm())
+    J, (_, stationarity, _, H, H_range) = objectives[-1], imbalance
+    error = jnp.abs(J - objectives[0]) + request.compared * jnp.abs(J - request.claimed)
     drift = (H_range[1] - H_range[0]) / jnp.maximum(problem.depth / 2, jnp.abs(H))
-    error = objective_error / jnp.maximum(objective, jnp.finfo(problem.dtype).tiny)
-    return Certificate(
+    certificate = Certificate(
         stationarity=stationarity,
         drift=_or_infinite(drift),
-        objective_error=_or_infinite(error),
-        tol=tol,
+        objective_error=_or_infinite(error / jnp.maximum(J, jnp.finfo(J.dtype).tiny)),
+        tol=jnp.asarray(request.tol),
         shift=jnp.zeros_like(stationarity),
         shifted_stationarity=stationarity,
         hamiltonian_range=H_range,
-        smoothing=smoothing,
+        smoothing=jnp.asarray(request.smoothing),
         finite=finite,
     )
+    return J, H, certificate

@@ -19,12 +19,12 @@ from geodesics._model.collapse import is_collapsed, live_directions
 from geodesics._model.models import FiniteLeakyResNet, LeakyResNet, Network
 from geodesics._model.problem import Problem
 from geodesics._model.steps import Rule, Steps
-from geodesics._model.weights import WeightPath
+from geodesics._model.weights import WeightPath, namespace, on_host
 from geodesics._result.between import Route, integrated, retraced
-from geodesics._result.certificate import Certificate, Trajectory, Verified
+from geodesics._result.certificate import Certificate, Trajectory, Verified, by_size
 from geodesics._result.history import History
 from geodesics._result.summary import summary
-from solvekit import is_traced, kernel, replace
+from solvekit import Optimise, is_traced, kernel, replace, when
 
 if TYPE_CHECKING:
     from geodesics._io.tables.encoding import Encoding
@@ -141,33 +141,32 @@ def assemble(
     problem: Problem, weights: WeightPath, verified: Verified, reason: Array, history: History
 ) -> Geodesic:
     """A result, with NaN for its values if the reason is a failure."""
-    trajectory = verified.trajectory  # a kernel would copy it
-    ends = verified._replace(trajectory=Trajectory(None, None, trajectory.final))  # pyright: ignore
-    geodesic = _assembled(problem, weights, ends, reason, history)
-    return replace(geodesic, trajectory=trajectory._replace(final=geodesic.trajectory.final))
-
-
-@kernel
-def _assembled(
-    problem: Problem, weights: WeightPath, verified: Verified, reason: Array, history: History
-) -> Geodesic:
-    outcome = Outcome(reason)
-    verified, coefficients = jax.tree.map(
-        lambda x: jnp.where(outcome.failed, jnp.nan, x), (verified, weights.coefficients)
+    reason = namespace(reason).asarray(reason, np.int32)
+    weights, history, reason = jax.device_put((weights, history, reason))
+    outcome, trajectory = Outcome(reason), verified.trajectory
+    # The other states stay out of it, since they are large.
+    values = *verified[:3], trajectory.final, weights.coefficients
+    objective, hamiltonian, certificate, final, coefficients = when(
+        on_host(outcome).failed, _not_numbers, values
     )
     weights = replace(weights, coefficients=coefficients)
-    collapsed = is_collapsed(problem, verified.trajectory.final, live_directions(problem, weights))
+    live = live_directions(problem, on_host(weights))
+    collapsed = when(live == 0, lambda _: _is_collapsed(problem, final, live), live == 0)
     return Geodesic(
         problem=problem,
         weights=weights,
-        objective=verified.objective,
-        unchecked_hamiltonian=verified.hamiltonian,
-        certificate=verified.certificate,
+        objective=objective,
+        unchecked_hamiltonian=hamiltonian,
+        certificate=certificate,
         outcome=outcome,
-        collapsed=collapsed & ~outcome.failed,
+        collapsed=jax.device_put(collapsed),
         history=history,
-        trajectory=verified.trajectory,
+        trajectory=trajectory._replace(final=final),
     )
+
+
+_not_numbers = kernel(lambda tree: jax.tree.map(lambda x: x * jnp.nan, tree), Optimise.NOT)
+_is_collapsed = kernel(is_collapsed, by_size)
 
 
 def with_trajectory(geodesic: Geodesic) -> Geodesic:

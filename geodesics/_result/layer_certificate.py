@@ -6,63 +6,63 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike
 
-from geodesics._model import dynamics
+from geodesics._discrete.passes import Passes, Path
+from geodesics._discrete.schemes import Euler
 from geodesics._model.activations import Activation, ReLU, smoothed
-from geodesics._model.integrate import State
+from geodesics._model.chunks import gathered
+from geodesics._model.dynamics import Moments
 from geodesics._model.problem import Problem
 from geodesics._model.weights import WeightPath
 from geodesics._result.certificate import (
     Imbalance,
+    Measurement,
+    Request,
     Trajectory,
     Verified,
-    certificate_of,
-    in_chunks,
+    extent,
+    for_passes,
+    judged,
     relative_residual,
 )
+from solvekit import kernel, replace
 
 
-def run_layers(
-    problem: Problem, weights: WeightPath, smoothing: ArrayLike, last: State | None = None
-) -> tuple[State, dynamics.Moments, Trajectory]:
-    """The A(1) and the moments that go with B, and the trajectory.
+@partial(kernel, optimise=for_passes)
+def measure_layers(problem: Problem, weights: WeightPath, request: Request) -> Measurement:
+    path = Path.from_weights(weights, problem.depth)
 
-    B starts from `last` or, by default, from the problem's targets.
-    """
-    W, steps = weights.coefficients[:, 0], weights.mesh.lengths
-    activation = smoothed(problem.activation, smoothing)
+    def on_chunk(chunk: Problem, share: ArrayLike, last: Array) -> tuple[Moments, tuple]:
+        activation = smoothed(chunk.activation, request.smoothing)
+        passes = Passes(replace(chunk, activation=activation), Euler(), path)
+        B = request.final_momentum(chunk, share, passes.final, last)
+        left, pull = passes.backward(B)
+        momenta = passes.at_right_ends(left, B)
+        overlap = jnp.sum(passes.states * momenta, axis=(1, 2))
+        trajectory = Trajectory(passes.states, momenta * share, passes.final)
+        if isinstance(chunk.activation, ReLU):
+            sharp = Passes(chunk, Euler(), path)
+            trajectory = Trajectory(sharp.states, trajectory.momenta, sharp.final, passes.states)
+        return Moments(Path(path.mesh, pull).coefficients[:, 0], overlap), (
+            passes.final,
+            trajectory,
+        )
 
-    def forward(activation: Activation) -> tuple[State, Array]:
-        return dynamics.through_layers(problem.initial_state(), W, steps, problem.depth, activation)
-
-    def back(B: Array, row: tuple[Array, Array, Array]) -> tuple[Array, Array]:
-        A, W, step = row
-        return B - step * dynamics.momentum_velocity(A, B, W, problem.depth, activation), B
-
-    final, states = forward(activation)
-    B = problem.final_momentum(final) if last is None else last
-    _, momenta = lax.scan(back, B, (states, W, steps), reverse=True)
-    trajectory = Trajectory(states, momenta, final)
-    moments = layer_moments(trajectory, activation, problem.bias)
-    if isinstance(problem.activation, ReLU):
-        sharp_final, sharp = forward(problem.activation)
-        trajectory = Trajectory(sharp, momenta, sharp_final, rounded=states)
-    return final, moments, trajectory
+    moments, (rounded, trajectory) = gathered(on_chunk, problem, request.last.T)
+    imbalance = layer_imbalance(problem, weights, moments)
+    found = judged(problem, weights, request, trajectory.final[None], imbalance, finite=True)
+    return Measurement(Verified(*found, trajectory), imbalance, rounded[None])
 
 
-def layer_trajectory(problem: Problem, weights: WeightPath, smoothing: Array) -> Trajectory:
-    return in_chunks(lambda chunk: (None, run_layers(chunk, weights, smoothing)[2]), problem)[1]
-
-
-def layer_moments(trajectory: Trajectory, activation: Activation, bias: bool) -> dynamics.Moments:
+def layer_moments(trajectory: Trajectory, activation: Activation, bias: bool) -> Moments:
     """A layer pairs the A that enters it with the B that leaves it."""
-    of = partial(dynamics.Moments.of, activation=activation, bias=bias)
+    of = partial(Moments.of, activation=activation, bias=bias)
     return lax.map(lambda pair: of(*pair), (trajectory.states, trajectory.momenta))
 
 
-def layer_imbalance(problem: Problem, weights: WeightPath, moments: dynamics.Moments) -> Imbalance:
-    W, steps, depth = weights.coefficients[:, 0], weights.mesh.lengths, problem.depth
+def layer_imbalance(problem: Problem, weights: WeightPath, moments: Moments) -> Imbalance:
+    W, steps, depth = weights.coefficients[:, 0], weights.steps, problem.depth
     residuals, H = W / depth - moments.pull, moments.hamiltonian(depth)
-    # The optimiser rounds much as this check does, so agreement below that level proves nothing.
+    # The optimiser rounds as this check does, so agreement below that level proves nothing.
     rounding = jnp.finfo(W.dtype).eps * problem.amplification() * jnp.sqrt(weights.squared_norm())
     norm = depth * jnp.sqrt(steps @ jnp.sum(residuals**2, axis=(1, 2))) + rounding
     return Imbalance(
@@ -71,21 +71,17 @@ def layer_imbalance(problem: Problem, weights: WeightPath, moments: dynamics.Mom
         uncertainty=relative_residual(rounding, weights),
         # With this mean, dJ/dD = −λH/D as for a continuous path.
         hamiltonian=steps @ moments.control_hamiltonian(W, depth),
-        hamiltonian_range=jnp.stack([H.min(), H.max()]),
+        hamiltonian_range=extent(H, H, steps > 0),
     )
+
+
+def layer_trajectory(problem: Problem, weights: WeightPath, smoothing: Array) -> Trajectory:
+    return measure_layers(problem, weights, Request.of(problem, smoothing)).verified.trajectory
 
 
 def verify_layers(
     problem: Problem, weights: WeightPath, claimed: Array | None, smoothing: Array, tol: Array
 ) -> Verified:
     """Run the layers forward and backward, and compare each W with D·B σ(A)ᵀ."""
-
-    def measure(chunk: Problem) -> tuple[tuple[Array, dynamics.Moments], Trajectory]:
-        _, moments, trajectory = run_layers(chunk, weights, smoothing)
-        return (chunk.objective(trajectory.final, weights.squared_norm()), moments), trajectory
-
-    (J, moments), trajectory = in_chunks(measure, problem)
-    imbalance = layer_imbalance(problem, weights, moments)
-    J_error = jnp.abs(J - (J if claimed is None else claimed))
-    certificate = certificate_of(problem, imbalance, J, J_error, smoothing, tol, finite=True)
-    return Verified(J, imbalance.hamiltonian, certificate, trajectory)
+    request = Request.of(problem, smoothing, tol=tol, claimed=claimed)
+    return measure_layers(problem, weights, request).verified

@@ -14,22 +14,20 @@ from typing import NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jax.tree_util import Partial
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from geodesics._base.deadline import OutOfTimeError
-from geodesics._discrete.gauss_newton import COPIES, Change, GaussNewton
+from geodesics._discrete.gauss_newton import Change, GaussNewton
 from geodesics._discrete.passes import Path
 from geodesics._model.activations import smoothed
-from geodesics._model.chunks import gathered, of_chunk
-from geodesics._model.dynamics import Moments
+from geodesics._model.chunks import gathered
 from geodesics._model.integrate import State
 from geodesics._model.problem import Problem
-from geodesics._model.weights import WeightPath
-from geodesics._result.certificate import Imbalance
+from geodesics._model.weights import WeightPath, on_host
+from geodesics._result.certificate import Imbalance, Request
 from geodesics._result.geodesic import Geodesic
-from geodesics._result.layer_certificate import layer_imbalance, run_layers
-from geodesics._result.path_certificate import Run, fitted_accuracy, imbalance_of, integrate
+from geodesics._result.layer_certificate import measure_layers
+from geodesics._result.path_certificate import measure_path
 from geodesics._result.pieces import Pieces, gradient_work, staged
 from solvekit import Iterate, Sketch, conjugate_gradients, kernel, repeat, replace, when
 
@@ -67,7 +65,8 @@ def with_fitted_momenta(
     geodesic: Geodesic, work: float = math.inf, pieces: Pieces | None = None
 ) -> Geodesic:
     """The result as users get it. `work` bounds the fit, in the nominal seconds of `Level.work`."""
-    wanted = ~geodesic.certificate.passed & ~geodesic.outcome.failed
+    certificate, outcome = on_host((geodesic.certificate, geodesic.outcome))
+    wanted = ~certificate.passed & ~outcome.failed
     return when(wanted, lambda geodesic: refitted(geodesic, work, pieces), geodesic)
 
 
@@ -82,7 +81,7 @@ def refitted(geodesic: Geodesic, work: float = math.inf, pieces: Pieces | None =
         """Solve on a mesh, for the residual that the round before measured, and measure again."""
         old, best = state
         try:
-            now, fit = _judged(given, old, *_solved(given, sketch, old, pieces), pieces)
+            now, fit = _judged(given, old, *_solved(given, sketch, old, pieces), pieces)  # pyright: ignore
         except OutOfTimeError:
             return old._replace(promising=jnp.bool(False)), best
         # Chosen outside the kernels, which would copy the momenta.
@@ -169,52 +168,50 @@ def _solved(
     return found, _moved(given, old.last, found.x)
 
 
-@staged
 def _judged(
     given: _Given, old: _Round, found: Iterate, last: State, pieces: Pieces | None
 ) -> tuple[_Round, Fit]:
     """The certificate's own backward pass from any B(1), and the shift that this stands for."""
-    expected, runs = _planned(given, old, found)
-    gather = pieces.gathered if pieces else gathered
-    measure = Partial(_measured, given.finite, given.weights, runs)
-    means, momenta = gather(measure, given.problem, last, copies=COPIES)
-    now, shift, imbalance = _concluded(given, old, found, expected, *means)
-    return now._replace(last=last), Fit(momenta, shift, imbalance)
+    problem, weights = given.problem, given.weights
+    expected, error, outputs = _planned(given, old, found, last)
+    request = Request.of(problem, given.smoothing, error, last=outputs)
+    if given.finite:
+        measured = measure_layers(problem, weights, request)
+    else:
+        measured = measure_path(problem, weights, request, pieces.gathered if pieces else gathered)
+    verified, imbalance, finals = measured
+    now, shift = _concluded(given, old, found, expected, imbalance, finals, last)
+    return now._replace(last=last), Fit(verified.trajectory.momenta, shift, imbalance)
 
 
 @kernel
-def _planned(given: _Given, old: _Round, found: Iterate) -> tuple[Array, list[Run]]:
-    """The stationarity to expect, and the integrations that can resolve it."""
+def _planned(given: _Given, old: _Round, found: Iterate, last: State) -> tuple[Array, Array, Array]:
+    """The stationarity to expect, and the passes that can resolve it."""
     size = given.path.size(given.problem.depth)
     expected = jnp.linalg.norm(old.change + found.x + found.residual) / size
-    accuracy = fitted_accuracy(given.problem, expected / old.care)
-    return expected, Run(given.smoothing, accuracy).twice()
+    return expected, expected / old.care, given.problem.outputs(last).T
 
 
-def _measured(
-    finite: bool, weights: WeightPath, runs: list[Run], chunk: Problem, share: ArrayLike, B: State
-) -> tuple[tuple[Moments, Array], Array]:
-    B = of_chunk(chunk, share, B)
-    if finite:
-        final, moments, trajectory = run_layers(chunk, weights, runs[0].smoothing, B)
-        rough_final = final
-    else:
-        (rough_final, final), moments, trajectory = integrate(chunk, weights, runs, B)
-    shift, predictions = chunk.target_shift(final, B), chunk.predictions(final).T
-    error = chunk.target_shift(rough_final, B) - shift
-    rows = jnp.stack([shift, error, chunk.targets, predictions])
-    return (moments, jnp.sum(rows**2, axis=2) @ chunk.shares), trajectory.momenta * share
+def _shift(problem: Problem, finals: Float[Array, "runs w n"], last: State) -> Float[Array, ""]:
+    """How far the targets that give this B(1) are from the problem's, with the runs' difference."""
+    rough, shift = (problem.target_shift(finals[run], last) for run in (0, -1))
+    rows = jnp.stack([shift, rough - shift, problem.targets, problem.predictions(finals[-1]).T])
+    shift, error, targets, predictions = jnp.sqrt(jnp.sum(rows**2, axis=2) @ problem.shares)
+    # Targets that are all zero have no size to compare with.
+    return (shift + error) / jnp.where(targets > 0, targets, predictions)
 
 
 @kernel
 def _concluded(
-    given: _Given, old: _Round, found: Iterate, expected: Array, moments: Moments, squares: Array
-) -> tuple[_Round, Array, Imbalance]:
+    given: _Given,
+    old: _Round,
+    found: Iterate,
+    expected: Array,
+    imbalance: Imbalance,
+    finals: Array,
+    last: State,
+) -> tuple[_Round, Array]:
     problem, path, change = given.problem, given.path, old.change + found.x
-    shift, error, targets, predictions = jnp.sqrt(squares)
-    # Targets that are all zero have no size to compare with.
-    shift = (shift + error) / jnp.where(targets > 0, targets, predictions)
-    imbalance = (layer_imbalance if given.finite else imbalance_of)(problem, given.weights, moments)
     means, stationarity, uncertainty, *_ = imbalance
     residual = Path.from_coefficients(path.mesh, means[:, None]).variables
     mendable = jnp.linalg.norm(residual + change) / path.size(problem.depth) + uncertainty
@@ -229,4 +226,4 @@ def _concluded(
         rounds=old.rounds + 1,
         steps=steps,
     )
-    return now, shift, imbalance
+    return now, _shift(problem, finals, last)
