@@ -31,9 +31,6 @@ class _Metric(eqx.Module):
         stiff = (self.directions @ gradient.ravel()) @ self.directions
         return gradient - stiff.reshape(gradient.shape)
 
-    def squared_norm(self, gradient: Variables) -> Array:
-        return jnp.sum(gradient**2) - jnp.sum((self.directions @ gradient.ravel()) ** 2)
-
 
 def _metric(problem: "geo.Problem", path: Path, key: PRNGKeyArray) -> _Metric:
     """From the gradients of single samples, each for a random output direction."""

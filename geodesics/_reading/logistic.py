@@ -39,9 +39,6 @@ class _Curvature(eqx.Module):
         step = self.class_axes @ (self.gains * self._rotated(gradient))
         return step if self.feature_axes is None else step @ self.feature_axes.T
 
-    def squared_norm(self, gradient: Parameters) -> Float[Array, ""]:
-        return jnp.sum(self.gains * self._rotated(gradient) ** 2)
-
 
 class _Regression(NamedTuple):
     features: Float[Array, "n d+1"]

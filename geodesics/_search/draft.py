@@ -129,6 +129,9 @@ class Drafted(Run):
         share = tuning.DRAFT_SHARE if rest > 4 * _RECOVERY else 1
         return Drafted(self.draft.budgeted(share * whole.facts.budget), whole)
 
+    def rehearse(self) -> None:
+        self.adopted().rehearse()
+
     def continued(self, earlier: Geodesic) -> Run:
         return self.whole.continued(earlier)
 

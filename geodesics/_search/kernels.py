@@ -125,6 +125,7 @@ def reviewed(
     What only the descent knows is left out.
     """
     posed, path, scheme = setting.apply(problem), level.fit(path), level.scheme
+    explores = not isinstance(scheme, Gauss)  # a polish changes neither depth nor rank
     if level.steps:  # a finite network is its own problem, and its mesh misses nothing
         passes, findings = Passes(survey(posed), scheme, path), None
         objective = refined = averaged(lambda chunk: passes.over(chunk).objective, posed)
@@ -133,26 +134,21 @@ def reviewed(
         passes, misplaced = Passes(survey(posed), scheme, path.bisected()), jnp.bool(False)
         objective, refined, local = estimate_errors(posed, path, passes)
         errors = jnp.linalg.norm(local.weights), jnp.sum(local.states)
-        continues = not isinstance(scheme, Gauss)
-        motion = Motion.of(passes.problem, path, passes.states[1::2]) if continues else None
+        motion = Motion.of(passes.problem, path, passes.states[1::2]) if explores else None
         findings = Findings(local, motion)
 
     score = refined
     if sharpens:
         passes = Passes(survey(problem), scheme, passes.path)
         score = averaged(lambda chunk: passes.over(chunk).objective, problem)
-    rank = live_directions(problem, path.weights(problem.depth))
-    review = Review(
-        objective=objective,
-        refined=refined,
-        score=jnp.nan_to_num(score, nan=jnp.inf, posinf=jnp.inf),
-        weights_error=errors[0],
-        states_error=errors[1],
-        misplaced=misplaced,
-        rank=rank,
-        collapsed=is_collapsed(passes.problem, passes.final, rank),
-        wasteful=is_wasteful(passes.problem, passes.final, rank),
-    )
+    rank, collapsed, wasteful = jnp.int32(0), jnp.bool(False), jnp.bool(False)
+    if explores:
+        rank = live_directions(problem, path.weights(problem.depth))
+        collapsed, wasteful = (
+            test(passes.problem, passes.final, rank) for test in (is_collapsed, is_wasteful)
+        )
+    score = jnp.nan_to_num(score, nan=jnp.inf, posinf=jnp.inf)
+    review = Review(objective, refined, score, *errors, misplaced, rank, collapsed, wasteful)
     return review, findings
 
 

@@ -98,6 +98,9 @@ class Run(eqx.Module):
         """Told how much more work there is time for."""
         return self
 
+    def rehearse(self) -> None:
+        """Call the kernels of the later phases on a worthless path, so that they get compiled."""
+
     def continued(self, earlier: Geodesic, /) -> Self:
         """A new run from `earlier`, told that it is an unfinished result of the same problem."""
         return self

@@ -22,6 +22,7 @@ from geodesics._result.certificate import Verified
 from geodesics._result.geodesic import Geodesic, assemble
 from geodesics._result.history import History
 from geodesics._result.layer_certificate import verify_layers
+from geodesics._result.momenta import with_fitted_momenta
 from geodesics._result.path_certificate import verify
 from geodesics._result.pieces import Pieces
 from geodesics._result.unchecked import Best
@@ -347,6 +348,15 @@ class Minimisation(Run):
 
     def budgeted(self, budget: float) -> "Minimisation":
         return replace(self, facts=self.facts._replace(budget=self.problem.dtype.type(budget)))
+
+    @quietly
+    def rehearse(self) -> None:
+        geodesic = self.certified().result()
+        if self.plan.polishes:
+            run = self._from_best(policy.polishing(self.facts, self.record))
+            run.advanced(1).stopped(Reason.BUDGET).advanced(1)
+        elif self.facts.kinked:
+            with_fitted_momenta(geodesic)
 
     # From paths that were found elsewhere
 

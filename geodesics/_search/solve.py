@@ -24,11 +24,11 @@ from geodesics._search.checkpoint import Checkpoint
 from geodesics._search.derivative import with_derivatives
 from geodesics._search.host import Keeper, Watcher, drive
 from geodesics._search.method import Method
-from geodesics._search.pace import Pace
+from geodesics._search.pace import NEGLIGIBLE_WORK, Pace
 from geodesics._search.settings import key_numbers, settings_of
 from geodesics._search.starts import Given
 from geodesics._search.stepping import Callback, watcher
-from solvekit import is_traced, kernel, tracing
+from solvekit import is_traced, kernel, rehearsing, tracing
 
 
 def solve(
@@ -117,7 +117,10 @@ def host_solve(
         display.show("compiling", 0)
         run = begun(problem, search, init, first_tol, key)
         run = kept.resumed(run) if kept else run
-        return drive(run, tol, Pace(problem, deadline, display), refine, kept, keep, watch)
+        pace = Pace(problem, deadline, display)
+        cheap = pace.checking(*run.status().size) < NEGLIGIBLE_WORK and not problem.shards
+        with rehearsing(type(run).rehearse, run) if cheap else contextlib.nullcontext():
+            return drive(run, tol, pace, refine, kept, keep, watch)
 
 
 def _checkpoint(

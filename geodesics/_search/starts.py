@@ -144,7 +144,7 @@ class Given(NamedTuple):
     def of(cls, model: Network, problem: Problem) -> "Given":
         weights = with_dtype(on_host(weight_path(model)), problem.dtype)
         depth = with_dtype(on_host(model.depth), problem.dtype)
-        mesh = weights.mesh
+        mesh = Mesh(weights.nodes, xp.sum(weights.lengths > 0, dtype=jnp.int32))
         path = Path.from_coefficients(mesh, weights.coefficients / depth)
         degree = 0 if isinstance(model, FiniteLeakyResNet) else max(path.degree, 1)
         return cls(path.resized(mesh.capacity, degree), depth)

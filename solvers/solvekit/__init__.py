@@ -12,7 +12,7 @@ from solvekit._control import (
     when,
     with_dtype,
 )
-from solvekit._kernels import Optimise, kernel, tracing
+from solvekit._kernels import Optimise, kernel, rehearsing, tracing
 from solvekit._lanczos import Eigenpair, least_eigenpair
 from solvekit._lbfgs import Descent, Memory, Metric, Point, minimise, norm
 from solvekit._legendre import gauss_rule, gauss_tableau, legendre_basis, lobatto_rule
@@ -46,6 +46,7 @@ __all__ = [
     "namespace",
     "norm",
     "on_host",
+    "rehearsing",
     "repeat",
     "replace",
     "select",

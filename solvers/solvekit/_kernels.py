@@ -1,12 +1,16 @@
 """Compile a solver's functions quickly and at full precision, and keep only so many programs."""
 
+import contextlib
 import enum
 import functools
-from collections.abc import Callable, Hashable
+import threading
+from collections.abc import Callable, Hashable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import jax
 import numpy as np
+from jax.extend.core import find_top_trace
 
 from solvekit._numpy import is_traced
 
@@ -45,7 +49,8 @@ def _options(optimise: Optimise) -> dict[str, Any] | None:
 
 def tracing() -> bool:
     """Whether the caller is being staged out, as under `jit`, even if its values are concrete."""
-    return is_traced(jax.device_put(False))
+    transformed = type(find_top_trace(())).__name__ != "EvalTrace"  # which is quicker to tell
+    return transformed and is_traced(jax.device_put(False))
 
 
 class _Shape(NamedTuple):
@@ -88,7 +93,13 @@ def _program(function: Callable, outline: _Outline, optimise: Optimise) -> Calla
             return _split(function(*args, **kwargs))
 
     flat.__name__ = getattr(function, "__name__", "kernel")
-    return jax.jit(flat, compiler_options=_options(optimise))
+    jitted, lock = jax.jit(flat, compiler_options=_options(optimise)), threading.RLock()
+
+    def called(*arrays: Any) -> tuple[_Outline, list]:
+        with lock:  # so that a thread waits for another's compilation, and does not repeat it
+            return jitted(*arrays)
+
+    return called
 
 
 def kernel(
@@ -112,3 +123,26 @@ def kernel(
         return outline.filled(arrays)
 
     return compiled
+
+
+@functools.lru_cache(_MOST_PROGRAMS // 16)
+def _first_time(*_: Hashable) -> Iterator[bool]:
+    return iter([True])
+
+
+@contextlib.contextmanager
+def rehearsing(rehearsal: Callable[[Any], object], given: Any) -> Iterator[None]:
+    """Have another core compile kernels that the block will need later, by calling them early.
+
+    That happens once for each shape of `given`. Any error is left for the block to meet.
+    """
+    double, device = jax.config.jax_enable_x64, jax.config.jax_default_device  # pyright: ignore
+
+    def with_our_settings() -> None:
+        with jax.enable_x64(double), jax.default_device(device):
+            rehearsal(given)
+
+    with ThreadPoolExecutor(1) as thread:
+        if next(_first_time(rehearsal, _split(given)[0]), False):
+            thread.submit(with_our_settings)
+        yield

@@ -91,7 +91,11 @@ class Mesh:
         def body(done: Array, state: tuple[_Carry, _Row]) -> tuple[_Carry, _Row]:
             index = bound - 1 - done if reverse else done
             carry, row = step(state[0], index)
-            return carry, jax.tree.map(lambda rows, row: lax.dynamic_update_index_in_dim(rows, row, index, 0), state[1], row)
+            return carry, jax.tree.map(
+                lambda rows, row: lax.dynamic_update_index_in_dim(rows, row, index, 0),
+                state[1],
+                row,
+            )
 
         return lax.fori_loop(jnp.zeros_like(bound), bound, body, (carry, empty))
 

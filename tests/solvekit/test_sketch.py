@@ -34,7 +34,6 @@ def test_enough_rows_give_the_exact_inverse():
     sketch, Z = Sketch.of(rows), dense(rows)
     expected = np.linalg.solve(np.eye(60) + Z.T @ Z, x.ravel())
     np.testing.assert_allclose(sketch(x).ravel(), expected, atol=1e-10)
-    assert sketch.squared_norm(x) == pytest.approx(x.ravel() @ expected)
 
 
 @pytest.mark.parametrize("dtype", [jnp.float32, jnp.float64])
