@@ -1,18 +1,19 @@
 """The objective around a given path, in a form that can be differentiated further."""
 
 from collections.abc import Callable
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
-from geodesics._discrete.passes import Passes, Path, Variables, per_interval
+from geodesics._discrete.passes import Passes, Path, Variables, for_passes, for_path, per_interval
 from geodesics._discrete.schemes import Euler, Gauss, Scheme
 from geodesics._model.activations import smoothed
 from geodesics._model.chunks import averaged
 from geodesics._model.problem import Problem
 from geodesics._model.weights import WeightPath
-from solvekit import Eigenpair, least_eigenpair, replace, xp
+from solvekit import Eigenpair, kernel, least_eigenpair, replace, xp
 
 # A test for convergence would watch the values alone, and their derivatives can lag behind.
 _SWEEPS = 30
@@ -23,9 +24,14 @@ def differentiable_scheme(degree: int) -> Scheme:
     return Gauss(degree, sweeps=_SWEEPS) if degree else Euler()
 
 
+def differentiable(path: Path) -> Path:
+    """With a degree whose scheme is accurate enough for second derivatives."""
+    return path.resized(path.mesh.capacity, path.degree and max(path.degree, _LEAST_DEGREE))
+
+
 def path_of(weights: WeightPath, depth: Array, finite: bool) -> Path:
     path = Path.from_weights(weights, depth)
-    return path if finite else path.resized(path.mesh.capacity, max(path.degree, _LEAST_DEGREE))
+    return path if finite else differentiable(path.resized(path.mesh.capacity, max(path.degree, 1)))
 
 
 def passes_along(problem: Problem, smoothing: Array, path: Path, reversible: bool) -> Passes:
@@ -45,11 +51,20 @@ def hessian(problem: Problem, smoothing: Array, path: Path) -> Callable[[Variabl
     return lambda direction: jax.jvp(gradient, (path.variables,), (direction,))[1]
 
 
+@partial(kernel, optimise=for_passes)
+def _product(problem: Problem, smoothing: Array, path: Path, direction: Variables) -> Variables:
+    return hessian(problem, smoothing, path)(direction)
+
+
+@partial(kernel, optimise=for_path)
+def _noise(path: Path) -> Variables:
+    noise = jax.random.normal(jax.random.key(0), path.variables.shape, path.variables.dtype)
+    return noise * per_interval(path.mesh.active)
+
+
 def least_curvature(problem: Problem, smoothing: Array, path: Path) -> Eigenpair:
-    shape, dtype = path.variables.shape, problem.dtype
-    start = jax.random.normal(jax.random.key(0), shape, dtype) * per_interval(path.mesh.active)
-    tol = 1e-5 if dtype == jnp.float64 else 1e-3
-    return least_eigenpair(hessian(problem, smoothing, path), start, tol)
+    tol = 1e-5 if problem.dtype == jnp.float64 else 1e-3
+    return least_eigenpair(partial(_product, problem, smoothing, path), _noise(path), tol)
 
 
 def is_downhill(curvature: Array, stationarity: Array) -> Bool[Array, ""]:

@@ -9,19 +9,14 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from geodesics._discrete.level import Level
-from geodesics._discrete.passes import Nodes, Path, Variables
+from geodesics._discrete.passes import Nodes, Path, Variables, for_path
 from geodesics._model.collapse import in_middle
 from geodesics._model.dynamics import features, velocity
 from geodesics._model.problem import Problem
 from geodesics._model.weights import near_identity
-from solvekit import Mesh, Optimise, kernel, on_host, select, xp
+from solvekit import Mesh, kernel, on_host, select, xp
 
 _LEAN = 0.1  # what a lean start keeps of the other neurons' weights
-
-
-def for_path(path: Path, *_: object) -> Optimise:
-    """For a kernel that passes over a path's weights a few times."""
-    return Optimise.for_size(path.variables.size)
 
 
 def first_mesh(level: Level, duration: Any) -> Mesh:

@@ -18,10 +18,12 @@ from geodesics._discrete.schemes import Coefficients, Scheme, State
 from geodesics._model.chunks import averaged
 from geodesics._model.problem import Problem
 from geodesics._model.weights import WeightPath
-from solvekit import Mesh, Point, gauss_rule, legendre_basis, norm, xp
+from solvekit import Mesh, Optimise, Point, gauss_rule, legendre_basis, norm, xp
 
 Variables = Float[Array, "capacity terms w columns"]
 Nodes = Float[Array, "capacity w n"]  # at each interval's left end
+
+_TINY = 64  # entries of A, up to which a pass is all overhead
 
 
 def per_interval(values: Float[Array, " capacity"]) -> Float[Array, "capacity 1 1 1"]:
@@ -67,7 +69,7 @@ class Path:
 
     def size(self, depth: Array) -> Float[Array, ""]:
         """max(‖W‖, 1)/D, which turns the gradient's norm into the certificate's stationarity."""
-        return jnp.maximum(norm(self.variables), 1 / depth)
+        return xp.maximum(norm(self.variables), 1 / depth)
 
     def weights(self, depth: Array) -> WeightPath:
         return WeightPath(self.mesh.lengths, depth * self.coefficients)
@@ -172,3 +174,13 @@ def evaluate(problem: Problem, scheme: Scheme, path: Path) -> Point:
 
     objective, gradient = averaged(on_chunk, problem)
     return Point(path.variables, objective / (problem.weight_decay * problem.depth), gradient)
+
+
+def for_path(path: Path, *_: object) -> Optimise:
+    """For a kernel that goes over a path's weights a few times."""
+    return Optimise.for_size(path.variables.size)
+
+
+def for_passes(problem: Problem, *_: object) -> Optimise:
+    """For a kernel that makes a pass or two, some hundred times in a solve."""
+    return Optimise.NOT if problem.samples * problem.width <= _TINY else Optimise.QUICKLY

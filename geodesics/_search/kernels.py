@@ -7,10 +7,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
-from geodesics._discrete.hessian import least_curvature, path_of
 from geodesics._discrete.level import Level
-from geodesics._discrete.moves import Motion, for_path, needed_growth
-from geodesics._discrete.passes import Passes, Path, Variables, evaluate
+from geodesics._discrete.moves import Motion, needed_growth
+from geodesics._discrete.passes import Passes, Path, Variables, evaluate, for_passes, for_path
 from geodesics._discrete.preconditioner import kronecker_preconditioner
 from geodesics._discrete.refinement import MeshErrors, estimate_errors
 from geodesics._discrete.schemes import Gauss
@@ -24,17 +23,9 @@ from geodesics._search import tuning
 from geodesics._search.record import Review
 from solvekit import Descent, Metric, Optimise, kernel, minimise, norm
 
-_TINY = 64  # entries of A, up to which a pass is all overhead
-_ESCAPE = 0.1  # how far to move from a saddle, relative to the weights
-
 
 def _often(problem: Problem, level: Level, *_: object) -> Optimise:
     return Optimise.FULLY if level.is_large(problem) else Optimise.QUICKLY
-
-
-def seldom(problem: Problem, *_: object) -> Optimise:
-    """For a kernel that makes a pass or two in each stage."""
-    return Optimise.NOT if problem.samples * problem.width <= _TINY else Optimise.QUICKLY
 
 
 def once(problem: Problem, *_: object) -> Optimise:
@@ -60,7 +51,7 @@ def new_descent(path: Path, level: Level) -> Descent:
     return Descent.at(level.fit(path).variables, level.pairs)
 
 
-@partial(kernel, optimise=seldom)
+@partial(kernel, optimise=for_passes)
 def preconditioner(
     problem: Problem, level: Level, setting: Setting, path: Path, key: PRNGKeyArray, number: Array
 ) -> Metric:
@@ -116,7 +107,7 @@ class Findings(NamedTuple):
     motion: Motion | None  # on a level that continuation uses
 
 
-@partial(kernel, optimise=seldom)
+@partial(kernel, optimise=for_passes)
 def reviewed(
     problem: Problem, level: Level, setting: Setting, path: Path, sharpens: bool
 ) -> tuple[Review, Findings | None]:
@@ -150,15 +141,6 @@ def reviewed(
     score = jnp.nan_to_num(score, nan=jnp.inf, posinf=jnp.inf)
     review = Review(objective, refined, score, *errors, misplaced, rank, collapsed, wasteful)
     return review, findings
-
-
-@partial(kernel, optimise=seldom)
-def way_down(problem: Problem, smoothing: Array, path: Path) -> tuple[Array, Variables]:
-    """The least curvature of J, and the path moved a little along it."""
-    given = path_of(path.weights(problem.depth), problem.depth, finite=path.degree == 0)
-    curvature, _, direction = least_curvature(problem, smoothing, given)
-    step = _ESCAPE * path.size(problem.depth) * direction[:, : path.degree + 1]
-    return curvature, path.variables + step
 
 
 weights_of = kernel(Path.weights, for_path)

@@ -216,11 +216,11 @@ class Minimisation(Run):
     def _inspected(self) -> "Minimisation":
         assert self.verified
         best, stationarity = self.best_path, on_host(self.verified.certificate.stationarity)
-        curvature, moved = kernels.way_down(self.problem, self.record.best.smoothing, best)
+        curvature, moved = starts.way_down(self.problem, self.record.best.smoothing, best)
         record = policy.after_inspection(
-            self.facts, self.record, is_downhill(on_host(curvature), stationarity)
+            self.facts, self.record, is_downhill(curvature, stationarity)
         )
-        start = Given(Path(best.mesh, moved), self.facts.setting.depth)
+        start = Given(moved, self.facts.setting.depth)
         path = when(
             record.phase == Phase.EXPLORE,
             lambda _: start.on(self.problem, self.plan.first, self.plan.last),

@@ -7,18 +7,18 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
+from geodesics._discrete.hessian import differentiable, least_curvature
 from geodesics._discrete.level import Level
 from geodesics._discrete.moves import (
     carrying_weights,
     deepened,
     first_mesh,
-    for_path,
     perturbed,
     plus_constant,
     pruned,
     with_width,
 )
-from geodesics._discrete.passes import Passes, Path, Variables
+from geodesics._discrete.passes import Passes, Path, Variables, for_passes, for_path
 from geodesics._discrete.refinement import remeshed
 from geodesics._discrete.schemes import Euler, RungeKutta4
 from geodesics._discrete.setting import Setting
@@ -28,9 +28,11 @@ from geodesics._model.dynamics import on_polygon
 from geodesics._model.models import FiniteLeakyResNet, Network, weight_path
 from geodesics._model.problem import Problem
 from geodesics._model.steps import Steps
-from geodesics._search.kernels import Findings, once, seldom
+from geodesics._search.kernels import Findings, once
 from geodesics._search.record import Facts, Origin, Scalar, Stage
 from solvekit import Mesh, kernel, namespace, on_host, replace, select, when, with_dtype, xp
+
+_ESCAPE = 0.1  # how far to move from a saddle, relative to the weights
 
 
 def with_host_mesh(path: Path) -> Path:
@@ -87,6 +89,16 @@ def perturbed_path(path: Path, first: int, size: float, key: PRNGKeyArray) -> Pa
     return Path(path.mesh, _perturbed(path, first, size, key).variables)
 
 
+def way_down(problem: Problem, smoothing: Scalar, path: Path) -> tuple[Scalar, Path]:
+    """The least curvature of J, and the path moved a little along it."""
+    path = on_host(path)
+    curvature, _, direction = least_curvature(problem, smoothing, differentiable(path))
+    size = path.size(on_host(problem.depth))
+    return curvature, Path(
+        path.mesh, path.variables + _ESCAPE * size * direction[:, : path.degree + 1]
+    )
+
+
 def next_path(
     problem: Problem,
     level: Level,
@@ -115,7 +127,7 @@ def next_path(
     )
 
 
-@partial(kernel, optimise=seldom)
+@partial(kernel, optimise=for_passes)
 def _relayered(problem: Problem, setting: Setting, path: Path, steps: Steps, depth: Array) -> Path:
     return relayered(_passes(setting.apply(problem), path, steps.layers), steps, depth)
 
@@ -175,7 +187,7 @@ class Given(NamedTuple):
         return Path(path.mesh, _following(problem, level, self, path).variables)
 
 
-@partial(kernel, optimise=seldom)
+@partial(kernel, optimise=for_passes)
 def _following(problem: Problem, level: Level, layers: Given, path: Path) -> Path:
     passes = _passes(replace(problem, depth=layers.depth), layers.path, level.capacity)
     waypoints = on_polygon(passes.path.mesh, passes.nodes, path.mesh.nodes[1:])

@@ -10,6 +10,7 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from solvekit._control import select, when
+from solvekit._numpy import xp
 
 Vector = Float[Array, "*shape"]
 
@@ -29,7 +30,7 @@ Metric = Callable[[Vector], Vector]  # a rough inverse Hessian
 
 def norm(x: Vector) -> Float[Array, ""]:
     """As one product, which compiles to less than a sum of squares."""
-    return jnp.sqrt(jnp.vdot(x, x))
+    return xp.sqrt(xp.vdot(x, x))
 
 
 class Memory(NamedTuple):

@@ -40,16 +40,16 @@ SCRIPT = """
 import os, runpy, signal, threading
 from geodesics._search import host as _host
 from geodesics._search import pace as _pace
-from geodesics._search import phases
+from geodesics._search import minimisation
 signal.signal(signal.SIGINT, signal.default_int_handler)
 signal.signal(signal.SIGHUP, signal.SIG_DFL)
 forever, acted = threading.Event().wait, []
 
-def short_round(method, search, speed, _):
-    if method.evaluations(search) > 300 and not acted:
+def short_round(run, status, *_):
+    if status.evaluations > 300 and not acted:
         acted.append(True)
         {action}
-    return method.advance(search, 50), speed
+    return run.advanced(50)
 
 _host._round = short_round
 runpy.run_module("geodesics", run_name="__main__")
@@ -115,7 +115,7 @@ def test_the_command_ends_though_a_step_never_does(action, options, reason, tabl
 
 @pytest.mark.thorough
 def test_the_path_is_on_disk_before_a_long_certificate_starts(table, run, tmp_path):
-    killed = "phases._certify = lambda _: os.kill(os.getpid(), signal.SIGKILL)"
+    killed = "minimisation.Minimisation.certified = lambda *_: os.kill(os.getpid(), signal.SIGKILL)"
     ended = solved_with(f"_host.NEGLIGIBLE_WORK = 0; {killed}", table, tmp_path)
     assert ended.returncode == -signal.SIGKILL
     assert not assert_good(tmp_path, run).certified

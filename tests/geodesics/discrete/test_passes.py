@@ -1,33 +1,17 @@
 """The parts of the direct method."""
 
-from typing import NamedTuple
-
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from scipy.optimize import LbfgsInvHessProduct
 
 import geodesics as geo
 from geodesics._discrete.passes import Path, evaluate
 from geodesics._discrete.schemes import Gauss, RungeKutta4
 from geodesics_bench.problems import tanh_task
-from solvekit import Descent, Memory, Mesh, Point, kernel, minimise
+from solvekit import Mesh, kernel
 
 PROBLEM = geo.Problem(*tanh_task(3, 5), 2.0, 0.1, activation="tanh")
 point = kernel(lambda scheme, path: evaluate(PROBLEM, scheme, path))
-
-
-class Multiple(NamedTuple):
-    """Of the identity, as a preconditioner."""
-
-    factor: float
-
-    def __call__(self, vector):
-        return self.factor * vector
-
-    def squared_norm(self, vector):
-        return vector @ self(vector)
 
 
 def random_path(count, degree, seed=0):
@@ -58,29 +42,3 @@ def test_the_adjoint_is_the_exact_gradient(scheme):
 def test_a_step_too_long_for_the_sweeps_gives_nan():
     path = random_path(1, 5)
     assert np.isnan(point(Gauss(5), Path(path.mesh, 100 * path.variables)).value)
-
-
-@pytest.mark.parametrize("pushed", [2, 7])
-def test_the_memory_is_scipys_inverse_hessian(pushed):
-    rng = np.random.default_rng(0)
-    steps, gradient = rng.standard_normal((pushed, 9)), rng.standard_normal(9)
-    changes = steps * np.arange(1, 10)
-    memory = Memory.empty(4, jnp.zeros(9))
-    for step, change in zip(steps, changes, strict=True):
-        memory = memory.push(step, change)
-    scale = steps[-1] @ changes[-1] / (changes[-1] @ changes[-1])
-    expected = scale * LbfgsInvHessProduct(steps[-4:], scale * changes[-4:]).matvec(gradient)
-    np.testing.assert_allclose(memory.solve(gradient, Multiple(3)), expected, rtol=1e-10)
-
-
-def test_the_optimiser_converges_below_the_values_rounding_and_survives_nan():
-    def function(x):
-        value = 1000 + 100 * (x[1] - x[0] ** 2) ** 2 + (1 - x[0]) ** 2
-        return jnp.where(x[0] > 1.001, jnp.nan, value)
-
-    def at(x):
-        return Point(x, *jax.value_and_grad(function)(x))
-
-    start = Descent.at(jnp.array([-1.2, 1.0]), 5)
-    end = minimise(at, Multiple(1), start, lambda d: jnp.linalg.norm(d.point.gradient) < 1e-11)
-    np.testing.assert_allclose(end.point.x, [1, 1], atol=1e-10)

@@ -12,6 +12,7 @@ import pytest
 import geodesics as geo
 from geodesics._analysis import minima as _minima
 from geodesics._base import deadline as _deadline
+from geodesics._base.files import read_arrays
 from geodesics._base.progress import Display
 from geodesics._rank import fit
 from geodesics._result import pieces as _pieces
@@ -114,10 +115,10 @@ def test_an_unchecked_result_serves_like_any_other(solved, no_grace, monkeypatch
 def test_a_solve_with_no_time_for_another_step_returns_the_stage_under_way(
     method, solved, no_grace, monkeypatch, scipy_check
 ):
-    def short_round(method, search, speed, _):
-        if method.evaluations(search) > 600:
+    def short_round(run, status, *_):
+        if status.evaluations > 600:
             signal.raise_signal(signal.SIGINT)
-        return method.advance(search, 50), speed
+        return run.advanced(50)
 
     monkeypatch.setattr(_host, "_round", short_round)
     with pytest.warns(UserWarning, match="Ctrl-C"):
@@ -187,15 +188,15 @@ def test_a_late_ctrl_c_reaches_the_rank_estimate(monkeypatch):
 
 
 def test_sigterm_ends_a_program_once_its_checkpoint_is_written(solved, monkeypatch, tmp_path):
-    def short_round(method, search, speed, _):
-        return method.advance(search, 50), speed
+    def short_round(run, status, *_):
+        return run.advanced(50)
 
     monkeypatch.setattr(_host, "_round", short_round)
     signal_at(monkeypatch, "start 2", signal.SIGTERM)
     with pytest.raises(SystemExit) as end:
         geo.solve(solved.problem, checkpoint=tmp_path / "state")
     assert end.value.code == 143 and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
-    assert np.load(tmp_path / "state")["attempt.number"] == 1
+    assert read_arrays(tmp_path / "state", "")[0]["stage"]["attempt"] == 1
     monkeypatch.undo()
     resumed = geo.solve(solved.problem, checkpoint=tmp_path / "state")
     np.testing.assert_array_equal(resumed.weights.coefficients, solved.weights.coefficients)

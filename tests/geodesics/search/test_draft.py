@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 
 import geodesics as geo
+from geodesics._discrete import level
 from geodesics._discrete.moves import with_width
 from geodesics._discrete.passes import Path, evaluate
 from geodesics._discrete.schemes import RungeKutta4
-from geodesics._search import draft, plan
+from geodesics._search import plan
 from geodesics_bench.problems import linear_optimum, linear_task, tanh_task, teacher
 from solvekit import Mesh
 
@@ -24,19 +25,19 @@ def linear(decay=0.01):
 
 @pytest.fixture
 def always_drafted(monkeypatch):
-    monkeypatch.setattr(plan, "_LARGE_WORK", 0)
-    monkeypatch.setattr(draft, "_LEAST_SAVING", 0)
-    monkeypatch.setattr(draft, "_LEAST_WIDTH", 1)
+    monkeypatch.setattr(level, "_LARGE_WORK", 0)
+    monkeypatch.setattr(plan, "_LEAST_SAVING", 0)
+    monkeypatch.setattr(plan, "_NARROWEST_DRAFT", 1)
 
 
 def test_only_a_large_problem_that_can_shrink_is_drafted():
     def is_drafted(width, dtype):
         problem = geo.Problem(*(x.astype(dtype) for x in teacher(30, 3)[:2]), width=width)
-        return isinstance(draft.with_draft(geo.Layers(20).search, problem), draft.Drafted)
+        return geo.Layers(20).search.plan(problem).draft(problem) is not None
 
     assert is_drafted(100, "float32") and is_drafted(64, "float64")
     assert not is_drafted(64, "float32")
-    assert draft.with_draft(geo.Direct(), linear()) == geo.Direct()
+    assert geo.Direct().plan(linear()).draft(linear()) is None
 
 
 @pytest.mark.parametrize("bias", [True, False])
@@ -84,8 +85,7 @@ def test_a_draft_that_is_stopped_gives_a_network_of_the_full_width(always_drafte
 
 def test_no_draft_is_made_of_a_trained_start_or_beyond_single_precision(always_drafted):
     def drafts(problem, start):
-        method = draft.Drafted(METHOD.search)
-        return bool(method.init(problem, start, 1e-6, jax.random.key(0)).drafting)
+        return "draft" in repr(geo.Search(problem, method=METHOD, init=start))
 
     trained = geo.solve(linear(), method=METHOD).model
     idle = jax.tree.map(lambda x: 0 * x - 1 if jnp.ndim(x) == 3 else x, trained)

@@ -19,7 +19,6 @@ import optax
 import pandas as pd
 import pytest
 import xarray as xr
-from geodesics._search.state import Phase
 from typer.testing import CliRunner
 
 import geodesics as geo
@@ -27,6 +26,7 @@ from geodesics._cli.app import app
 from geodesics._search import checkpoint as _checkpoint
 from geodesics._search import host as _host
 from geodesics._search import plan
+from geodesics._search.record import Phase
 from geodesics._search.settings import settings_of
 from geodesics._sweep import workers
 from geodesics_bench.problems import tanh_task
@@ -207,11 +207,11 @@ def interrupted_after(rounds, monkeypatch, evaluations=150):
     """Short rounds, and Ctrl-C after so many of them. It gives the evaluations before each."""
     seen = []
 
-    def short_round(method, search, speed, _):
-        seen.append(method.evaluations(search))
+    def short_round(run, status, *_):
+        seen.append(status.evaluations)
         if len(seen) == rounds:
             os.kill(os.getpid(), signal.SIGINT)
-        return method.advance(search, evaluations), speed
+        return run.advanced(evaluations)
 
     monkeypatch.setattr(_host, "_round", short_round)
     return seen
@@ -340,8 +340,7 @@ def test_any_callable_is_an_activation(build, tmp_path):
 
 @pytest.mark.slow
 def test_a_solve_resumes_on_an_enlarged_mesh(softplus_problem, monkeypatch, tmp_path):
-    choose = plan.Plan.choose
-    monkeypatch.setattr(plan.Plan, "choose", lambda problem, _, warm: choose(problem, 6, warm))
+    monkeypatch.setattr(plan, "_capacity", lambda _: 6)
     first, again = (geo.solve(softplus_problem(), checkpoint=tmp_path / "state") for _ in range(2))
     assert first.certified and len(first.weights.lengths) > 6 and again.objective == first.objective
 
@@ -429,17 +428,21 @@ def test_settling_with_a_sketch_resumes_exactly_and_stores_no_samples(monkeypatc
     migrated = geo.solve(problem, method=method, checkpoint=older)
     assert seen[0] > 500 and migrated.objective == pytest.approx(float(whole.objective), rel=1e-3)
 
-    def until_between_sketches(method, search, speed, _):
-        search = method.advance(search, 3)
-        if search.phase == Phase.SETTLE and search.coarse.descent.evaluations > 5:
+    def until_between_sketches(run, *_):
+        run = run.advanced(3)
+        if (
+            run.record.phase == Phase.SETTLE
+            and run.optimiser
+            and run.optimiser.descent.evaluations > 5
+        ):
             monkeypatch.undo()
             os.kill(os.getpid(), signal.SIGINT)
-        return search, speed
+        return run
 
     monkeypatch.setattr(_host, "_round", until_between_sketches)
     geo.solve(problem, method=method, checkpoint=tmp_path / "state")
     with np.load(tmp_path / "state") as stored:
-        assert stored["coarse.descent.evaluations"] > stored["coarse.sketching.evaluations"]
+        assert stored["optimiser.descent.evaluations"] > stored["optimiser.anchored"]
         assert not any(np.isin(problem.inputs, stored[name]).any() for name in stored.files)
     resumed = geo.solve(problem, method=method, checkpoint=tmp_path / "state")
     np.testing.assert_array_equal(resumed.weights.coefficients, whole.weights.coefficients)

@@ -68,8 +68,7 @@ def test_a_polish_that_ran_out_of_work_goes_on_to_its_certificate(softplus_probl
 
 @pytest.mark.thorough
 def test_a_relu_mesh_outgrows_its_room(monkeypatch):
-    choose = plan.Plan.choose
-    monkeypatch.setattr(plan.Plan, "choose", lambda problem, _, warm: choose(problem, 5, warm))
+    monkeypatch.setattr(plan, "_capacity", lambda _: 5)
     problem = geo.Problem(*tanh_task(2, 4), 8, 0.01)
     fixed, grown = (geo.solve(problem, method=geo.Direct(intervals=room)) for room in (5, None))
     assert fixed.outcome.reason == "mesh full" and fixed.certificate.objective_error > 1e-3

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 import geodesics as geo
+from geodesics._base.progress import Display
 from geodesics._result.path_certificate import verify
 from geodesics._search import host as _host
 from geodesics_bench.problems import tanh_task
-from solvekit import _kernels as kernels
 from solvekit import kernel, replace
 
 ONE_START = geo.Direct(restarts=0)
@@ -176,7 +176,7 @@ def test_ctrl_c_keeps_a_network_of_the_problems_depth(
     calls = itertools.count()
     monkeypatch.setattr(_host, "_ROUND_SECONDS", 0.01)  # so that a small solve has many
     monkeypatch.setattr(
-        _host.Display,
+        Display,
         "show",
         lambda *_: next(calls) == rounds and signal.raise_signal(signal.SIGINT),
     )
@@ -202,15 +202,13 @@ def test_the_result_does_not_depend_on_where_the_host_pauses(solved, monkeypatch
     np.testing.assert_array_equal(again.weights.coefficients, solved.weights.coefficients)
 
 
-def test_other_values_compile_nothing_new(softplus_problem, caplog, monkeypatch):
-    def compiled_by(run):
-        caplog.clear()
-        with jax.log_compiles():
-            run()
-        return [message for message in caplog.messages if message.startswith("Compiling")]
-
-    monkeypatch.setattr(kernels, "keep_room_for_programs", lambda: None)  # it clears the caches
-    geo.solve(softplus_problem(), tol=1e-6, key=jax.random.key(0))
-    other, key = softplus_problem(5.5, 0.003, seed=3), jax.random.key(3)
-    assert len(compiled_by(lambda: kernel(lambda x: x + 1)(other.depth))) == 1
-    assert compiled_by(lambda: geo.solve(other, tol=1e-5, key=key)) == []
+def test_other_values_compile_nothing_new(solved, softplus_problem, compilations):
+    geo.solve(softplus_problem(), init=geo.solve(softplus_problem()), key=jax.random.key(0))
+    compilations.clear()
+    kernel(lambda x: x + 1)(np.ones(1))
+    assert len(compilations) == 1
+    for depth, decay, seed, tol in [(5.5, 0.003, 3, 1e-5), (1, 0.02, 1, 1e-3), (12, 0.01, 2, 1e-7)]:
+        problem = softplus_problem(depth, decay)
+        geodesic = geo.solve(problem, tol=tol, key=jax.random.key(seed))
+        assert geodesic.certified and geo.solve(problem, init=solved, tol=tol).certified
+    assert compilations == ["jit(<lambda>)"]
