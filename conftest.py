@@ -1,6 +1,7 @@
 """Shared by the tests and by the manual, whose Python blocks are tests too."""
 
 import os
+import re
 import tempfile
 
 import jax
@@ -15,10 +16,11 @@ if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
 jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
 jax.config.update("jax_enable_x64", True)
 
+# A page, or one of its sections, which must then run without the rest of the page.
 _LONG_PAGES = {
     "derivatives.md": "slow",  # minutes of compilation
-    "pretrained.md": "slow",  # a download
-    "methods.md": "thorough",
+    "reading-layers.md#Pretrained models": "slow",  # a download
+    "methods.md#Collocation and multiple shooting": "thorough",
     "scaling.md": "thorough",
 }
 
@@ -44,11 +46,18 @@ def compilations():
     jax.monitoring.unregister_event_duration_listener(record)
 
 
+def _section(block):
+    above = block.document.text[: block.region.start]
+    return "".join(re.findall(r"^## (.*)", above, re.MULTILINE)[-1:])
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if marker := _LONG_PAGES.get(item.path.name):
-            item.add_marker(marker)
+        if (page := item.path.name).endswith(".md"):
+            for part in page, f"{page}#{_section(item.example)}":
+                if marker := _LONG_PAGES.get(part):
+                    item.add_marker(marker)
 
 
 pytest_collect_file = Sybil(
