@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 DEVELOPED := .venv/developed
 
-.PHONY: demo test test-thorough test-slow lint bench bench-gpu
+.PHONY: demo test test-thorough test-slow lint docs bench bench-gpu
 
 demo: $(INSTALLED)
 	$(BIN)/geodesics demo
@@ -22,6 +22,10 @@ lint: $(DEVELOPED)
 	$(BIN)/ruff format --check .
 	$(BIN)/pyright
 	$(BIN)/lint-imports --no-cache
+
+# The reference formats its signatures with the ruff that it finds on the path.
+docs: $(DEVELOPED)
+	PATH="$(BIN):$$PATH" $(BIN)/mkdocs build --strict
 
 bench: $(DEVELOPED)
 	for name in $$($(BIN)/geodesics-bench list | cut -d ' ' -f 1); do \
