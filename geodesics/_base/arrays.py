@@ -96,6 +96,11 @@ def float_dtype(*arrays: AnyArray) -> np.dtype:
     return jnp.result_type(*(jax.dtypes.canonicalize_dtype(a.dtype) for a in arrays), float)
 
 
+def library_for(*trees: Any) -> Any:
+    """`jax.numpy` if anything is traced. Otherwise NumPy, which compiles nothing."""
+    return jnp if is_traced(trees) else np
+
+
 def require_unmasked(name: str, values: Any) -> None:
     """`np.asarray` drops a mask, and what lay under it would count as data. Lists are searched."""
     parts = [part for part in jax.tree.leaves(values) if isinstance(part, np.ma.MaskedArray)]

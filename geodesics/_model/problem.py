@@ -10,10 +10,10 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from geodesics._base import checks
+from geodesics._base.arrays import library_for
 from geodesics._base.shards import Shards
 from geodesics._model import dynamics
 from geodesics._model.activations import Activation, as_activation, entrywise
-from solvekit import is_traced
 
 Loss = Literal["mse", "cross_entropy"]
 
@@ -93,7 +93,7 @@ class Problem(eqx.Module):
     def _default_weight_decay(self) -> ArrayLike:
         if self.loss == "cross_entropy":
             return 0.001
-        xp = jnp if is_traced(self.targets, self.sample_weights) else np  # NumPy compiles nothing
+        xp = library_for(self.targets, self.sample_weights)
         targets, weights = xp.asarray(self.targets).T, xp.asarray(self.sample_weights)
         with np.errstate(all="ignore"):  # what overflows is refused as a weight decay
             variance = (_deviations(targets, weights / weights.sum()) ** 2).sum() / len(targets)

@@ -13,11 +13,12 @@ import pandas as pd
 from jaxtyping import Array, Float, Int
 
 from geodesics._base import splits
+from geodesics._base.arrays import AnyArray, library_for
+from geodesics._base.kernels import sized_kernel
 from geodesics._reading.arrays import Labels, as_features
 from geodesics._reading.probes import probe as logistic_probe
 from geodesics._reading.scaling import Scaling
-from solvekit import frozen, is_traced
-from solvekit import kernel as compiled
+from solvekit import frozen, is_traced, tracing
 
 Scalar = Float[Array, ""]
 _MOST_CELLS = 2000
@@ -87,7 +88,7 @@ class Units(NamedTuple):
     def means(self, values: Float[Array, "n d"]) -> Float[Array, "units d"]:
         if len(self.design.cells) == len(values):
             return values
-        sizes = np.bincount(self.numbers).astype(values.dtype)
+        sizes = jnp.bincount(self.numbers, length=len(self.design.cells)).astype(values.dtype)
         return jax.ops.segment_sum(values[self.rows], self.numbers, len(sizes)) / sizes[:, None]
 
 
@@ -116,10 +117,16 @@ def score_of_features(
     return _mean_cosine(jnp.einsum("scd,ted->scte", centred, centred), noise, floor)
 
 
-def _score_of_kernel(
-    K: Float[Array, "n n"], design: Design, weights: Array, debias: bool, floor: Scalar
-) -> Scalar:
-    shares, noise = design.averaging(weights), 0.0
+@sized_kernel
+def _score(features: Any, units: Units, debias: bool) -> Scalar:
+    means = units.means(features)
+    return score_of_features(means, units.design, jnp.ones(len(means), means.dtype), debias)
+
+
+@sized_kernel
+def _score_of_kernel(K: Any, floor: Any, units: Units, debias: bool) -> Scalar:
+    K = units.means(units.means(K).T)
+    shares, noise = units.design.averaging(jnp.ones(len(K), K.dtype)), 0.0
     products = jnp.einsum("sci,ij,tej->scte", shares, K, shares)
     if debias:
         spread = shares @ jnp.diag(K) - jnp.einsum("scsc->sc", products)
@@ -141,23 +148,24 @@ def transfer_of_features(features: Float[Array, "n d"], design: Design, weights:
     return (1 + jnp.mean(shares @ wins) / ((concepts - 1) * (contexts - 1))) / 2
 
 
-_of_features, _of_kernel = compiled(score_of_features), compiled(_score_of_kernel)
-_transfer = compiled(transfer_of_features)
+@sized_kernel
+def _transfer(features: Any, units: Units) -> Scalar:
+    equal = jnp.ones(len(units.design.cells), features.dtype)
+    return transfer_of_features(features, *units.spread(units.design, equal))
 
 
-def scaled(features: Any, design: Design, shrink: bool) -> Array:
-    return jnp.asarray(Scaling.of(frozen(features), shrink, design.cells)(features))
+def scaled(features: Any, design: Design, shrink: bool) -> Float[AnyArray, "n d"]:
+    return Scaling.of(frozen(features), shrink, design.cells)(features)
 
 
-def _centred_kernel(K: Any) -> tuple[Float[Array, "n n"], Scalar]:
+def _centred_kernel(K: Any) -> tuple[Float[AnyArray, "n n"], Float[AnyArray, ""]]:
     """With entries up to 1, and their rounding. An offset goes before JAX can narrow them."""
-    xp, rounding = jnp if is_traced(K) else np, jnp.finfo(K.dtype).eps * abs(K).max()
+    xp, rounding = library_for(K), jnp.finfo(K.dtype).eps * abs(K).max()
     dtype = jax.dtypes.canonicalize_dtype(K.dtype)
     K = K.astype(float) - K.mean(axis=0, dtype=float)
     K -= K.mean(axis=1, keepdims=True)
     size = xp.maximum(abs(K).max(), xp.finfo(K.dtype).tiny)
-    K = jnp.asarray(K / size, dtype)
-    return K, 10 * jnp.asarray(xp.minimum(rounding, size) / size + jnp.finfo(K.dtype).eps)
+    return (K / size).astype(dtype), 10 * (xp.minimum(rounding, size) / size + xp.finfo(dtype).eps)
 
 
 def _checked(features: Any, concept: Any, context: Any, groups: Any) -> tuple[Any, Design, Units]:
@@ -200,11 +208,8 @@ def abstraction(
     if kernel and features.shape[1] != len(features):
         raise ValueError(f"A kernel must be square, not {features.shape}.")
     if kernel:
-        K, floor = _centred_kernel(features)
-        K = units.means(units.means(K).T)
-        return _of_kernel(K, units.design, jnp.ones(len(K), K.dtype), debias, floor)
-    means = units.means(scaled(features, design, shrink))
-    return _of_features(means, units.design, jnp.ones(len(means), means.dtype), debias)
+        return _score_of_kernel(*_centred_kernel(features), units, debias)
+    return _score(scaled(features, design, shrink), units, debias)
 
 
 def cross_context_accuracy(
@@ -227,12 +232,14 @@ def cross_context_accuracy(
     """
     features, design, units = _checked(features, concept, context, groups)
     if probe == "mean":
-        features = scaled(features, design, shrink)[units.rows]
-        equal = jnp.ones(len(units.design.cells), features.dtype)
-        return _transfer(features, *units.spread(units.design, equal))
+        return _transfer(scaled(features, design, shrink)[units.rows], units)
     if probe != "logistic":
         raise ValueError(f"probe must be 'mean' or 'logistic', not {probe!r}.")
-    (concepts, contexts), accuracies = design.shape, []
+    (concepts, contexts), accuracies, xp = (
+        design.shape,
+        [],
+        jnp if tracing() else library_for(features),
+    )
     features, (concept, context) = (
         features[units.rows],
         np.divmod(design.cells[units.rows], contexts),
@@ -242,9 +249,7 @@ def cross_context_accuracy(
     ):
         rows = np.isin(concept, pair) & (context == fitted_in)
         logits = logistic_probe(features[rows], concept[rows], shrink=shrink).logits(features)
-        right = np.array(pair)[:, None] == concept
+        guesses, right = xp.asarray(logits).argmax(axis=1), np.array(pair)[:, None] == concept
         for side, tested_in in itertools.product(range(2), set(range(contexts)) - {fitted_in}):
-            accuracies.append(
-                jnp.mean(logits[right[side] & (context == tested_in)].argmax(1) == side)
-            )
-    return jnp.mean(jnp.array(accuracies))
+            accuracies.append(xp.mean(guesses[right[side] & (context == tested_in)] == side))
+    return jax.device_put(xp.mean(xp.array(accuracies)))

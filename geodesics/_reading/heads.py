@@ -7,6 +7,15 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from geodesics._base.arrays import checked_array, require_unmasked
+from geodesics._base.kernels import sized_kernel
+
+
+@sized_kernel
+def _glorot(
+    key: PRNGKeyArray, heads: int, width: int, classes: int, dtype: DTypeLike
+) -> tuple[Float[Array, "heads classes w"], Float[Array, "heads classes"]]:
+    weights = jax.random.normal(key, (heads, classes, width), dtype)
+    return weights * (2 / (width + classes)) ** 0.5, jnp.zeros((heads, classes), dtype)
 
 
 class AuxiliaryHeads(eqx.Module):
@@ -19,10 +28,7 @@ class AuxiliaryHeads(eqx.Module):
     def init(
         cls, heads: int, width: int, classes: int, *, key: PRNGKeyArray, dtype: DTypeLike = float
     ) -> "AuxiliaryHeads":
-        glorot = (
-            jax.random.normal(key, (heads, classes, width), dtype) * (2 / (width + classes)) ** 0.5
-        )
-        return cls(glorot, jnp.zeros((heads, classes), dtype))
+        return cls(*_glorot(key, heads, width, classes, dtype))
 
     def __call__(self, layers: Float[Array, "heads n w"]) -> Float[Array, "heads n classes"]:
         if layers.ndim != 3 or layers.shape[::2] != self.weights.shape[::2]:

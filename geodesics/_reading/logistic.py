@@ -1,5 +1,6 @@
 """Multinomial logistic regression on scaled features. Samples are columns here."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -8,7 +9,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from solvekit import Descent, Point, kernel, minimise
+from geodesics._base.kernels import optimise_for
+from solvekit import Descent, Optimise, Point, kernel, minimise
 
 Parameters = Float[Array, "classes d+1"]  # the bias is the last column
 
@@ -74,8 +76,10 @@ class _Regression(NamedTuple):
 
         def stage(descent: Descent) -> Descent:
             p, _ = self.predicted(descent.point.x)
-            doubts, class_axes = jnp.linalg.eigh(jnp.diag(p.mean(axis=1)) - p @ p.T / samples)
-            stiffness = jnp.maximum(jnp.outer(doubts, variances), 0)
+            uncertainties, class_axes = jnp.linalg.eigh(
+                jnp.diag(p.mean(axis=1)) - p @ p.T / samples
+            )
+            stiffness = jnp.maximum(jnp.outer(uncertainties, variances), 0)
             floor = self.penalty + jnp.finfo(dtype).eps ** 0.5 * jnp.max(stiffness)
             curvature = _Curvature(class_axes, axes, 1 / (stiffness + floor))
             pause = 2 * descent.evaluations + _FIRST_REFRESH
@@ -112,10 +116,16 @@ def _fit(point: Point, tol: Array, iterations: Array) -> Fit:
     return Fit(point.x, point.value, _is_flat(point, tol), iterations)
 
 
-def _fitted(
+def _optimise(layers: Any, codes: Any, starts: Any, *_: Any) -> Optimise:
+    logits = len(layers) * len(codes) * starts.shape[1]
+    return optimise_for(layers.size + starts.size + logits)
+
+
+@partial(kernel, optimise=_optimise)
+def fitted(
     layers: Float[Array, "layers n d"],
-    codes: Int[Array, " n"],
-    starts: Float[Array, "layers classes d+1"],
+    codes: Int[Any, " n"],
+    starts: Float[Any, "layers classes d+1"],
     settings: Float[Array, " 3"],
     optimizer: Any,
 ) -> Fit:
@@ -135,6 +145,3 @@ def _fitted(
     # One layer at a time stays in a processor's cache, and waits for no other.
     together = None if jax.default_backend() == "cpu" else len(layers)
     return lax.map(fit, (layers, starts), batch_size=together)
-
-
-fitted = kernel(_fitted)

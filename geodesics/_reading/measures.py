@@ -1,6 +1,7 @@
 """One layer's measures, with their baselines and intervals."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -11,7 +12,8 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from geodesics._base import splits
-from geodesics._base.arrays import require_unmasked
+from geodesics._base.arrays import AnyArray, require_unmasked
+from geodesics._base.kernels import optimise_for, sized_kernel
 from geodesics._model.activations import Activation
 from geodesics._model.energies import cost_of_identity, singular_values, stable_rank
 from geodesics._reading.arrays import Labels
@@ -19,7 +21,7 @@ from geodesics._reading.cells import Design, Units, scaled, score_of_features, t
 from geodesics._reading.probes import Probe, probe_layers
 from geodesics._reading.scaling import Scaling
 from geodesics._reading.sources import Layered
-from solvekit import kernel
+from solvekit import Optimise, kernel
 
 _BOUNDS = 0.025, 0.975
 _ENTRIES_AT_ONCE = 2**25  # of the layers that are probed in one call
@@ -73,12 +75,12 @@ def rows_of(
         group = arrays[first : first + step]
         train = [array[~test] for array in group]
         probes = probe_layers(train, codes[~test], penalty=penalty, shrink=layered.shrink)
-        twins = probe_layers(train, draws.shuffled, penalty=penalty, shrink=layered.shrink)
-        for array, found, twin in zip(group, probes, twins, strict=True):
-            row = _of_probe(found, twin, array[test], codes[test], draws)
+        controls = probe_layers(train, draws.shuffled, penalty=penalty, shrink=layered.shrink)
+        for array, found, control in zip(group, probes, controls, strict=True):
+            row = _of_probe(found, control, array[test], codes[test], draws)
             scaling = Scaling.of(array, layered.shrink)
             row["huge_units"] = scaling.huge(array)
-            clipped = jnp.asarray(scaling.clipped(array).astype(array.dtype, copy=False))
+            clipped = scaling.clipped(array).astype(array.dtype, copy=False)
             row |= _dimensions(clipped, layered.activation, layered.bias)
             if design and units:
                 features = scaled(array, design, layered.shrink)
@@ -87,10 +89,10 @@ def rows_of(
 
 
 def _of_probe(
-    found: Probe, twin: Probe, features: np.ndarray, codes: np.ndarray, draws: Draws
+    found: Probe, control: Probe, features: np.ndarray, codes: np.ndarray, draws: Draws
 ) -> dict[str, Any]:
-    """From the held-out samples. The twin was fitted to shuffled labels."""
-    wrong, guesses = found.predict(features) != codes, twin.predict(features).astype(int)
+    """From the held-out samples. The control was fitted to shuffled labels."""
+    wrong, guesses = found.predict(features) != codes, control.predict(features).astype(int)
     row: dict[str, Any] = {"dimension": found.dimension}
     for name, strata in (("probe_error", 0 * codes), ("probe_balanced_error", codes)):
         strata = np.unique_inverse(strata)[1]
@@ -121,8 +123,8 @@ def _mean_error(
     return errors.mean(), np.quantile(drawn.mean(axis=1), _BOUNDS)
 
 
-@kernel
-def _dimensions(A: Float[Array, "n d"], activation: Activation, bias: bool) -> dict[str, Array]:
+@sized_kernel
+def _dimensions(A: Float[Any, "n d"], activation: Activation, bias: bool) -> dict[str, Array]:
     return {
         "cost_of_identity": cost_of_identity(A, activation=activation, bias=bias),
         "stable_rank": stable_rank(singular_values(A)),
@@ -130,10 +132,10 @@ def _dimensions(A: Float[Array, "n d"], activation: Activation, bias: bool) -> d
 
 
 def across_contexts(
-    features: Float[Array, "n d"], units: Units, resamples: int, key: PRNGKeyArray
+    features: Float[AnyArray, "n d"], units: Units, resamples: int, key: PRNGKeyArray
 ) -> dict[str, Any]:
-    keys = jax.random.split(key, resamples)
-    values, resampled, shuffled = map(np.asarray, _resampled(features[units.rows], units, keys))
+    found = np.asarray(_resampled(features[units.rows], units, key, resamples))
+    (values,), resampled, shuffled = np.split(found, [1, 1 + resamples])
     row = {}
     for index, name in enumerate(("abstraction", "cross_context_accuracy")):
         # Resampling doubles the noise that biases both, so the spread is put around the estimate.
@@ -144,22 +146,37 @@ def across_contexts(
     return row
 
 
-@kernel
-def _resampled(features: Array, units: Units, keys: PRNGKeyArray) -> tuple[Array, Array, Array]:
+def _optimise(features: Any, _: Units, __: PRNGKeyArray, resamples: int) -> Optimise:
+    """The products with the features go to a library, so only the draws count for each resample."""
+    return optimise_for(max(features.size, len(features) * resamples))
+
+
+@partial(kernel, optimise=_optimise)
+def _resampled(
+    features: Any, units: Units, key: PRNGKeyArray, resamples: int
+) -> Float[Array, "1+2*resamples 2"]:
     """Both measures: plain, with random weights, and with each context's concepts shuffled."""
     design = units.design
     equal, context = jnp.ones(len(design.cells), features.dtype), design.cells % design.shape[1]
+    keys, by_context = jax.random.split(key, resamples), jnp.argsort(context)
 
-    def measures(design: Design, weights: Array) -> Array:
-        each: tuple[Callable, ...] = score_of_features, transfer_of_features
-        return jnp.stack([measure(features, *units.spread(design, weights)) for measure in each])
+    def plain(_: PRNGKeyArray) -> tuple[Array, Array]:
+        return design.cells, equal
 
-    def weighted(key: PRNGKeyArray) -> Array:
-        return measures(design, jax.random.exponential(key, equal.shape, equal.dtype))
+    def weighted(key: PRNGKeyArray) -> tuple[Array, Array]:
+        return design.cells, jax.random.exponential(key, equal.shape, equal.dtype)
 
-    def shuffled(key: PRNGKeyArray) -> Array:
+    def shuffled(key: PRNGKeyArray) -> tuple[Array, Array]:
         order = jnp.lexsort((jax.random.uniform(key, equal.shape), context))
-        cells = design.cells.at[order].set(design.cells[jnp.argsort(context)])
-        return measures(design._replace(cells=cells), equal)
+        return design.cells.at[order].set(design.cells[by_context]), equal
 
-    return measures(design, equal), lax.map(weighted, keys), lax.map(shuffled, keys)
+    def measures(number: Array) -> Array:
+        # One loop serves all three kinds, so that the measures are compiled once.
+        kind, draw = jnp.divmod(number + resamples - 1, resamples)
+        cells, weights = lax.switch(kind, (plain, weighted, shuffled), keys[draw])
+        rows = units.spread(design._replace(cells=cells), weights)
+        return jnp.stack(
+            [score_of_features(features, *rows), transfer_of_features(features, *rows)]
+        )
+
+    return lax.map(measures, jnp.arange(1 + 2 * resamples))

@@ -7,11 +7,11 @@ from typing import Any, TypedDict, Unpack
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from geodesics._base import checks
+from geodesics._base.arrays import AnyArray, library_for
 from geodesics._base.leaks import spanning, warn_of_leaks
 from geodesics._reading.arrays import Labels, as_features
 from geodesics._reading.logistic import fitted
@@ -56,11 +56,11 @@ class Probe(eqx.Module):
             raise ValueError(
                 f"This probe reads {self.dimension} features, not {features.shape[1]}."
             )
-        return _logits(self.scaling(features), self.weights, self.bias)
+        return jax.device_put(_logits(self.scaling(features), self.weights, self.bias))
 
     def predict(self, features: Any) -> np.ndarray:
         """The labels, as they were given."""
-        return np.array(self.classes, object)[np.argmax(self.logits(features), axis=1)]
+        return np.array(self.classes, object)[np.asarray(self.logits(features)).argmax(axis=1)]
 
     def __str__(self) -> str:
         if is_traced(self) or self.objective.ndim:
@@ -81,18 +81,20 @@ class Probe(eqx.Module):
         )
 
 
-@jax.jit
-def _logits(scaled: Array, weights: Array, bias: Array) -> Array:
-    return jnp.matmul(scaled, weights.T, precision="highest") + bias
+@jax.default_matmul_precision("highest")
+def _logits(scaled: AnyArray, weights: AnyArray, bias: AnyArray) -> Float[AnyArray, "n classes"]:
+    xp = library_for(scaled, weights)
+    return scaled @ xp.asarray(weights).T + xp.asarray(bias)
 
 
-@jax.jit
-def _errors(logits: Array, codes: Any) -> tuple[Array, Array]:
+def _errors(logits: Float[AnyArray, "n classes"], codes: Int[AnyArray, " n"]) -> tuple[Any, Any]:
     """Plain and balanced. Labels that the probe does not know are one more class."""
-    wrong = (jnp.argmax(logits, axis=1) != codes).astype(logits.dtype)
-    wrong = jnp.where(jnp.all(jnp.isfinite(logits)), wrong, jnp.nan)
-    misses, sizes = (jnp.bincount(codes + 1, w, length=logits.shape[1] + 1) for w in (wrong, None))
-    return wrong.mean(), jnp.mean(misses / jnp.maximum(sizes, 1), where=sizes > 0)
+    xp = library_for(logits, codes)
+    logits, members = xp.asarray(logits), codes == np.arange(-1, logits.shape[1])[:, None]
+    wrong = (logits.argmax(axis=1) != codes).astype(logits.dtype)
+    wrong = xp.where(xp.isfinite(logits).all(), wrong, xp.nan)
+    misses, sizes = (members * wrong).sum(axis=1), members.sum(axis=1, dtype=logits.dtype)
+    return wrong.mean(), xp.mean(misses / xp.maximum(sizes, 1), where=sizes > 0)
 
 
 class Options(TypedDict, total=False):
@@ -191,7 +193,7 @@ def probe_layers(
 
 
 def _tested(found: Probe, features: Any, codes: Any) -> Probe:
-    plain, balanced = _errors(found.logits(features), codes)
+    plain, balanced = jax.device_put(_errors(found.logits(features), codes))
     return replace(found, test_error=plain, balanced_test_error=balanced)
 
 
@@ -206,21 +208,20 @@ def _probes(
     """Of layers with one shape."""
     scalings = [Scaling.of(layer, shrink) for layer in layers]
     scaled = [scaling(layer) for scaling, layer in zip(scalings, layers, strict=True)]
-    stack = jnp.asarray((jnp if is_traced(scaled) else np).stack(scaled))
-    zeros = jnp.zeros((len(layers), len(labels.values), stack.shape[2] + 1), stack.dtype)
+    stack = library_for(scaled).stack(scaled)
+    zeros = np.zeros((len(layers), len(labels.values), stack.shape[2] + 1), stack.dtype)
     starts = zeros if init is None else _starts(init, zeros)
-    fits = fitted(
-        stack,
-        jnp.asarray(labels.codes),
-        starts,
-        frozen(jnp.array(settings, stack.dtype)),
-        optimizer,
-    )
+    numbers = frozen(library_for(settings).array(settings, stack.dtype))
+    fits = fitted(stack, labels.codes, starts, numbers, optimizer)
+    fits = jax.tree.map(library_for(fits).asarray, fits)
 
     def finished(index: int) -> Probe:
         parameters, objective, converged, iterations = (values[index] for values in fits)
         weights, bias = parameters[:, :-1], parameters[:, -1]
-        plain, balanced = _errors(_logits(stack[index], weights, bias), labels.codes)
+        errors = _errors(_logits(stack[index], weights, bias), labels.codes)
+        weights, bias, objective, converged, iterations, (plain, balanced) = jax.device_put(
+            (weights, bias, objective, converged, iterations, errors)
+        )
         return Probe(
             weights=weights,
             bias=bias,
@@ -265,8 +266,9 @@ def _widths(features: dict) -> Any:
     return widths.get(None, widths)
 
 
-def _starts(probes: list[Probe], like: Array) -> Array:
-    starts = [jnp.column_stack([each.weights, each.bias]) for each in probes]
+def _starts(probes: list[Probe], like: np.ndarray) -> AnyArray:
+    xp = library_for(probes)
+    starts = [xp.column_stack([each.weights, each.bias]) for each in probes]
     if any(start.shape != like.shape[1:] for start in starts):
         raise ValueError("init must have as many classes and features as the probe to be fitted.")
-    return frozen(jnp.stack(starts).astype(like.dtype))
+    return frozen(xp.stack(starts).astype(like.dtype))

@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 from jaxtyping import Bool, Float, Int
 
-from geodesics._base.arrays import AnyArray
+from geodesics._base.arrays import AnyArray, library_for
 from solvekit import is_traced
 
 Features = Float[AnyArray, "n d"]
@@ -30,13 +31,9 @@ _DIRECTIONS = 8  # that can be huge
 _ROUNDING = 1e-24  # of the whole variance
 
 
-def _library(features: Features) -> Any:
-    return jnp if is_traced(features) else np
-
-
 def _centred(features: Features) -> tuple[Features, ByUnit, Float[AnyArray, ""]]:
     """(features − mean)/size, whose squares neither overflow nor vanish; the mean; the size."""
-    xp = _library(features)
+    xp = library_for(features)
     moves = features.astype(float)
     moves -= features[0]  # so that equal rows give exactly zero
     offset = moves.mean(axis=0)
@@ -48,12 +45,12 @@ def _centred(features: Features) -> tuple[Features, ByUnit, Float[AnyArray, ""]]
 
 
 def _variances(moves: Features) -> ByUnit:
-    return _library(moves).einsum("nd,nd->d", moves, moves) / len(moves)
+    return library_for(moves).einsum("nd,nd->d", moves, moves) / len(moves)
 
 
 def _far_rows(moves: Features, usual: Bool[AnyArray, " n"]) -> Bool[AnyArray, " n"]:
     """The few among the `usual` rows that hold most of their variance, if there are such."""
-    xp = _library(moves)
+    xp = library_for(moves)
     squares = xp.einsum("nd,nd->n", moves, moves)
     far = usual & (squares > _FAR**2 * xp.quantile(squares, _USUAL))
     return far & (squares @ far > _DOMINANT * (squares @ (usual & ~far)))
@@ -61,7 +58,7 @@ def _far_rows(moves: Features, usual: Bool[AnyArray, " n"]) -> Bool[AnyArray, " 
 
 def _bounds(features: Features, moves: Features) -> tuple[ByUnit, ByUnit] | None:
     """Each unit's range in the ordinary rows, if a few others dominate."""
-    xp = _library(features)
+    xp = library_for(features)
     usual = ~_far_rows(moves, xp.ones(len(moves), bool))
     if xp is np and usual.all():
         return None
@@ -77,7 +74,7 @@ def _bounds(features: Features, moves: Features) -> tuple[ByUnit, ByUnit] | None
 
 def _huge_units(variances: ByUnit) -> Bool[AnyArray, " d"]:
     """The few that dwarf the others. A spectrum that just falls steeply has none."""
-    xp = _library(variances)
+    xp = library_for(variances)
     rising = xp.sort(variances)
     totals, varying = xp.cumsum(rising), xp.cumsum(rising > 0)
     unit, below, rest, smaller = rising[1:], rising[:-1], totals[:-1], varying[:-1]
@@ -96,7 +93,7 @@ def _huge_directions(
 
     Ordinary layers often have one that dominates, so this takes far more than a huge unit does.
     """
-    xp, (samples, width) = _library(moves), moves.shape
+    xp, (samples, width) = library_for(moves), moves.shape
     count = min(_DIRECTIONS, width // 4, samples // 4)
     sketch = np.random.default_rng(0).normal(size=(width, count + 1))
     basis = xp.linalg.qr(moves.T @ (moves @ sketch))[0]
@@ -113,6 +110,8 @@ def _huge_directions(
 
 def _means(parts: Features, cells: Int[AnyArray, " n"]) -> Features:
     """Of each row's cell."""
+    if not is_traced(parts):
+        return pd.DataFrame(parts).groupby(cells).transform("mean").to_numpy()
     sums = jax.ops.segment_sum(parts, cells, len(cells))
     return sums[cells] / jnp.bincount(cells, length=len(cells))[cells, None]
 
@@ -121,7 +120,7 @@ def _shrinking(
     parts: Features, huge: Bool[AnyArray, " k"], rest: Any, others: Any, cells: Any
 ) -> Float[AnyArray, " k"]:
     """What to divide each part by, given the whole variance and the number of the ordinary ones."""
-    xp, variances = _library(parts), _variances(parts)
+    xp, variances = library_for(parts), _variances(parts)
     if cells is not None and (xp is jnp or huge.any()):
         huge, rest = huge & (_variances(_means(parts, cells)) < variances / 2), rest / others
     return xp.sqrt(xp.where(huge, xp.maximum(variances / xp.where(huge, rest, 1), 1), 1))
@@ -174,7 +173,7 @@ class Scaling(NamedTuple):
 
 @jax.default_matmul_precision("highest")
 def _scaling(features: Features, shrink: bool, cells: Int[AnyArray, " n"] | None) -> Scaling:
-    xp, width = _library(features), features.shape[1]
+    xp, width = library_for(features), features.shape[1]
     moves, mean, size = _centred(features)
     if (bounds := _bounds(features, moves)) is None:
         bounds = np.full_like(mean, -np.inf), np.full_like(mean, np.inf)

@@ -1,0 +1,46 @@
+"""Kernels for measurements, which on small arrays take far longer to compile than to run."""
+
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+import equinox as eqx
+import jax
+from jax.core import eval_context
+from jax.extend.core import get_opaque_trace_state
+
+from solvekit import Optimise, kernel
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+
+# Entries. On a probe of this size, optimising costs a second and saves some 50 ms in each call.
+_SMALL = 200_000
+_USUAL_STEPS = 100
+
+
+def entries(*trees: Any) -> int:
+    return sum(leaf.size for leaf in jax.tree.leaves(trees) if eqx.is_array(leaf))
+
+
+def _is_transformed() -> bool:
+    with eval_context():
+        outermost = get_opaque_trace_state()
+    return get_opaque_trace_state() != outermost
+
+
+def optimise_for(work: int) -> Optimise:
+    """For a kernel that goes over so many entries."""
+    # A user's function may close over a traced value, and then the compiler takes no options.
+    if _is_transformed():
+        return Optimise.FULLY
+    return Optimise.NOT if work <= _SMALL else Optimise.QUICKLY
+
+
+def sized_kernel(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """A `solvekit.kernel` that is optimised only for large arguments."""
+    return kernel(function, lambda *given: optimise_for(entries(given)))
+
+
+def flow_kernel(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """The same for one that integrates, and so goes over its arguments at each step."""
+    return kernel(function, lambda *given: optimise_for(_USUAL_STEPS * entries(given)))
