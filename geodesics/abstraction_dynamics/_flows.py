@@ -11,16 +11,18 @@ import optimistix
 from jaxtyping import Array, ArrayLike, Float
 
 from geodesics._base import checks
-from geodesics._base.arrays import checked_array
+from geodesics._base.arrays import checked_array, library_for
+from geodesics._base.kernels import flow_kernel
 from geodesics._model.trajectory import checked_times, integrated, reached
 from geodesics.abstraction_dynamics._modes import Eigenvalues, eigenvalues, kernel_with, modes_of
 from geodesics.abstraction_dynamics._nonlinear import Kernel, Nonlinearity
-from solvekit import kernel
 
 
 def penalties(ridge: ArrayLike, weight_decay: ArrayLike, like: Array) -> tuple[Array, Array]:
     checks.non_negative("weight_decay", weight_decay)
-    return checks.positive("ridge", ridge, like.dtype), jnp.asarray(weight_decay, like.dtype)
+    return checks.positive("ridge", ridge, like.dtype), checked_array(
+        "weight_decay", weight_decay, like.dtype
+    )
 
 
 def _given(x: Any, y: Any, t: Any, scale: ArrayLike) -> tuple[Array, Array, Array, Array]:
@@ -56,7 +58,7 @@ def linear_flow(
     return reached(_linear_flow(x, y, t, scale, *penalties(ridge, weight_decay, x), layers))
 
 
-@kernel
+@flow_kernel
 def _linear_flow(
     x: Array, y: Array, t: Array, scale: Array, ridge: Array, decay: Array, layers: int
 ) -> Array:
@@ -76,7 +78,7 @@ def implicit_solution(
     return _implicit_solution(x, y, t, scale, checks.positive("ridge", ridge, x.dtype), layers)
 
 
-@kernel
+@flow_kernel
 def _implicit_solution(
     x: Array, y: Array, t: Array, scale: Array, ridge: Array, layers: int
 ) -> Array:
@@ -136,12 +138,12 @@ def kernel_flow(
     kernels = [checked_array(name, values) for name, values in given.items()]
     if {K.shape for K in kernels} != {kernels[0].shape[:1] * 2}:
         raise ValueError(f"The kernels must be square and alike, not {[K.shape for K in kernels]}.")
-    kernels = jnp.stack(kernels)
+    kernels = jax.device_put(library_for(kernels).stack(kernels))
     t, rates = checked_times("t", t, kernels.dtype), penalties(ridge, weight_decay, kernels)
     return reached(_kernel_flow(kernels, t, *rates, nonlinearity))
 
 
-@kernel
+@flow_kernel
 def _kernel_flow(
     kernels: Array, t: Array, ridge: Array, decay: Array, nonlinearity: Nonlinearity | None
 ) -> Array:
@@ -176,7 +178,7 @@ def closure_flow(
     )
 
 
-@kernel
+@flow_kernel
 def _closure_flow(
     x: Array,
     y: Array,

@@ -10,6 +10,8 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 import bvpax
 from geodesics._base import checks
+from geodesics._base.arrays import checked_array
+from geodesics._base.kernels import flow_kernel, sized_kernel
 from geodesics._base.outcome import SolveError
 
 _NODES = 9
@@ -24,13 +26,17 @@ class LinearGeodesic(eqx.Module):
         return self.solution.evaluate(p)[0].mT
 
     def W(self, p: ArrayLike) -> Float[Array, "*p w w"]:
-        A, B = self.solution.evaluate(p)
-        return B @ A.mT
+        return _weights(*self.solution.evaluate(p))
 
     @property
     def cost(self) -> Float[Array, ""]:
         """∫‖W‖² dp. Along a linear geodesic ‖W‖ is constant."""
         return jnp.sum(self.W(0.0) ** 2)
+
+
+@sized_kernel
+def _weights(A: Float[Array, "*p w n"], B: Float[Array, "*p w n"]) -> Float[Array, "*p w w"]:
+    return B @ A.mT
 
 
 def _field(_: Array, state: tuple[Array, Array], given: tuple) -> tuple[Array, Array]:
@@ -59,25 +65,30 @@ def linear_geodesic(
     Args:
         starts: how many first guesses; the straight line, and then random detours from it.
     """
-    X, Y = (side.T for side in checks.data(inputs, targets, classify=False))
+    X, Y = (np.asarray(side).T for side in checks.data(inputs, targets, classify=False))
     if X.shape != Y.shape or len(X) != len(X.T) or not np.prod(np.linalg.slogdet([X, Y]).sign) > 0:
         raise ValueError(
             "inputs and targets must be square, with determinants of one sign, since a linear flow "
             "can neither flatten nor reflect them."
         )
-    p, key = jnp.linspace(0, 1, _NODES, dtype=X.dtype), jax.random.key(0) if key is None else key
-    share, leak_array, found = p[:, None, None], jnp.asarray(leak, X.dtype), []
-    for number in range(starts):
-        detour = (number > 0) * jax.random.normal(jax.random.fold_in(key, number), X.shape, X.dtype)
-        bend = (detour - detour.T) @ (X + Y) / 2
-        A = X + share * (Y - X) + share * (1 - share) * bend
-        inverse, velocity = jnp.linalg.pinv(A), Y - X + (1 - 2 * share) * bend
-        B = (velocity + leak_array * A) @ inverse @ inverse.mT
-        solution = bvpax.solve(
-            _field, _ends, p, (A, B), (X, Y, leak_array), max_nodes=65, throw=False
-        )
+    key, found = jax.random.key(0) if key is None else key, []
+    given = X, Y, checked_array("leak", leak, X.dtype)
+    for number in np.arange(starts):
+        solution = _from_start(given, key, number)
         if solution.success:
             found.append(LinearGeodesic(solution))
     if not found:
         raise SolveError(f"None of {starts} starts led to a geodesic. Allow more.")
     return min(found, key=lambda geodesic: float(geodesic.cost))
+
+
+@flow_kernel
+def _from_start(given: tuple, key: PRNGKeyArray, number: Any) -> bvpax.Solution:
+    X, Y, leak = given
+    p = jnp.linspace(0, 1, _NODES, dtype=X.dtype)
+    detour = (number > 0) * jax.random.normal(jax.random.fold_in(key, number), X.shape, X.dtype)
+    share, bend = p[:, None, None], (detour - detour.T) @ (X + Y) / 2
+    A = X + share * (Y - X) + share * (1 - share) * bend
+    inverse, velocity = jnp.linalg.pinv(A), Y - X + (1 - 2 * share) * bend
+    B = (velocity + leak * A) @ inverse @ inverse.mT
+    return bvpax.solve(_field, _ends, p, (A, B), given, max_nodes=65, throw=False)

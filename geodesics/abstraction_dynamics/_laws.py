@@ -3,10 +3,12 @@
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax.scipy.special import ndtr
 from jaxtyping import Array, ArrayLike, Float
 
 from geodesics._base.arrays import checked_array
+from geodesics._base.kernels import sized_kernel
 from geodesics.abstraction_dynamics._modes import eigenvalues
 
 Scores = Float[Array, "..."]
@@ -25,13 +27,23 @@ def factor_score(signal: ArrayLike, total: ArrayLike, factors: int) -> Scores:
 
 def score(modes: Any) -> Scores:
     """α = (1 − ν)/(1 + ν) of a symmetric kernel, with ν = λ_SC/λ_S."""
-    modes = checked_array("modes", modes, finite=False)
+    return _score(checked_array("modes", modes, finite=False))
+
+
+@sized_kernel
+def _score(modes: Array) -> Scores:
     return factor_score(modes[..., 1], modes[..., 1] + modes[..., 3], 2)
 
 
 def interpolated_score(first: ArrayLike, last: ArrayLike, p: ArrayLike) -> Scores:
     """α a share p of the way through a linear network, in which arctanh α is linear."""
-    p = checked_array("p", p, finite=False)[..., None]
+    given = {"first": first, "last": last, "p": p}
+    return _interpolated(*(checked_array(*each, finite=False) for each in given.items()))
+
+
+@sized_kernel
+def _interpolated(first: Array, last: Array, p: Array) -> Scores:
+    p = p[..., None]
     shares, ends = jnp.concatenate([1 - p, p], -1), jnp.stack(jnp.broadcast_arrays(first, last), -1)
     # An end with α = ±1 has no say at the other end.
     return jnp.tanh(jnp.sum(jnp.where(shares == 0, 0, shares * jnp.arctanh(ends)), axis=-1))
@@ -40,7 +52,7 @@ def interpolated_score(first: ArrayLike, last: ArrayLike, p: ArrayLike) -> Score
 def terminal_score(x: Any, y: Any, layers: int = 1) -> Float[Array, " layers"]:
     """α of each hidden layer of a linear network after endless training without weight decay."""
     ends = score(eigenvalues("x", x)), score(eigenvalues("y", y))
-    return interpolated_score(*ends, jnp.arange(1, layers + 1) / (layers + 1))
+    return interpolated_score(*ends, np.arange(1, layers + 1) / (layers + 1))
 
 
 def plateau_time(x: Any, y: Any, scale: ArrayLike, ridge: ArrayLike = 1.0) -> Float[Array, ""]:

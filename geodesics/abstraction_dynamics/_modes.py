@@ -2,12 +2,14 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
 from geodesics._base import checks
-from geodesics._base.arrays import checked_array
+from geodesics._base.arrays import checked_array, library_for
+from geodesics._base.kernels import sized_kernel
 from geodesics._reading.cells import Design
 from solvekit import is_traced
 
@@ -35,19 +37,19 @@ def projectors(cell_size: int = 1) -> Float[np.ndarray, "5 n n"]:
 
 def eigenvalues(name: str, values: Any) -> Eigenvalues:
     """Checked, and with a zero for I if that is left out."""
-    array = checked_array(name, values)
-    if array.shape[-1:] not in ((4,), (5,)) or (
-        not is_traced(array) and np.min(np.asarray(array)) < 0
-    ):
+    array = checked_array(name, values, None)
+    if array.shape[-1:] not in ((4,), (5,)) or (not is_traced(array) and array.min() < 0):
         raise ValueError(f"{name} must hold non-negative eigenvalues for {', '.join(MODES)}.")
     padding = [(0, 0)] * (array.ndim - 1) + [(0, 5 - array.shape[-1])]
-    return jnp.pad(array, padding)
+    return checked_array(name, library_for(array).pad(array, padding))
 
 
 def kernel_with(modes: Any, cell_size: int = 1) -> Float[Array, "*batch n n"]:
     """The symmetric kernel with these eigenvalues. Their roots give features with that kernel."""
     modes = eigenvalues("modes", modes)
-    return jnp.tensordot(modes, projectors(cell_size).astype(modes.dtype), 1, precision="highest")
+    xp, matrices = library_for(modes), projectors(cell_size).astype(modes.dtype)
+    with jax.default_matmul_precision("highest"):
+        return jax.device_put(xp.tensordot(xp.asarray(modes), matrices, 1))
 
 
 def modes_of(
@@ -68,8 +70,13 @@ def modes_of(
             f"{cells.counts.tolist()}. `abstraction` takes any."
         )
     patterns = _patterns(*(1 - 2 * bit for bit in np.divmod(cells.cells, 2))).astype(K.dtype)
-    four = jnp.einsum("mi,ij,mj->m", patterns, K, patterns, precision="highest")
+    return _projected(K, patterns)
+
+
+@sized_kernel
+def _projected(K: Array, patterns: Any) -> tuple[Float[Array, " 5"], Float[Array, ""]]:
+    samples, four = len(K), jnp.einsum("mi,ij,mj->m", patterns, K, patterns)
     rest = (jnp.trace(K) - four.sum()) / (samples - 4) if samples > 4 else jnp.zeros_like(four[0])
-    nearest = jnp.einsum("m,mi,mj->ij", four - rest, patterns, patterns, precision="highest")
+    nearest = jnp.einsum("m,mi,mj->ij", four - rest, patterns, patterns)
     missed = jnp.linalg.norm(K - nearest - rest * jnp.eye(samples, dtype=K.dtype))
     return jnp.append(four, rest), missed / jnp.linalg.norm(K)

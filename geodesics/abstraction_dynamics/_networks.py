@@ -10,9 +10,9 @@ from jaxtyping import Array, ArrayLike, Float
 
 from geodesics._base import checks
 from geodesics._base.arrays import checked_array
+from geodesics._base.kernels import flow_kernel
 from geodesics._model.trajectory import checked_times, integrated, reached
 from geodesics.abstraction_dynamics._flows import penalties
-from solvekit import kernel
 
 
 def trained_layers(
@@ -49,12 +49,13 @@ def trained_layers(
         ridge, weight_decay = penalties(ridge, weight_decay, inputs)
     else:
         readout = checked_array("readout", readout, inputs.dtype)
-    rates, t = jnp.array([ridge, weight_decay], inputs.dtype), checked_times("t", t, inputs.dtype)
+    rates = checked_array("ridge and weight_decay", [ridge, weight_decay], inputs.dtype)
+    t = checked_times("t", t, inputs.dtype)
     tol = checks.optional_float(tol)
     return reached(_trained(inputs, targets, (matrices, readout), t, rates, nonlinearity, tol))
 
 
-@kernel
+@flow_kernel
 def _trained(
     inputs: Array,
     targets: Array,

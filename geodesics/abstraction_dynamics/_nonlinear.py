@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from geodesics._base.kernels import sized_kernel
+
 Kernel = Float[Array, "n n"]
 
 
@@ -26,10 +28,12 @@ class Erf(Nonlinearity):
     def __call__(self, z: Array) -> Array:
         return jax.scipy.special.erf(z)
 
+    @sized_kernel
     def kernel(self, Q: Kernel) -> Kernel:
         sizes = 1 + 2 * jnp.diag(Q)
         return 2 / jnp.pi * jnp.arcsin(2 * Q / jnp.sqrt(jnp.outer(sizes, sizes)))
 
+    @sized_kernel
     def slopes(self, Q: Kernel) -> tuple[Kernel, Kernel]:
         sizes = 1 + 2 * jnp.diag(Q)
         first = 4 / jnp.pi / jnp.sqrt(jnp.outer(sizes, sizes) - 4 * Q**2)
@@ -55,11 +59,13 @@ class LeakyReLU(Nonlinearity):
         bend = (1 - self.slope) ** 2 / (2 * jnp.pi)
         return self.slope + bend * (jnp.pi - angles), bend * jnp.sin(angles)
 
+    @sized_kernel
     def kernel(self, Q: Kernel) -> Kernel:
         angles, products, _ = self._angles(Q)
         first, second = self._both_on(angles)
         return first * Q + second * products
 
+    @sized_kernel
     def slopes(self, Q: Kernel) -> tuple[Kernel, Kernel]:
         angles, _, norms = self._angles(Q)
         first, second = self._both_on(angles)

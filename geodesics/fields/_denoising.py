@@ -1,20 +1,24 @@
 """Empirical Bayes: the best denoiser is y + s² ∇ln P(y), so denoising learns that gradient."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from geodesics._base import checks
 from geodesics._base.arrays import checked_array
+from geodesics._base.kernels import entries, optimise_for, sized_kernel
 from geodesics._base.outcome import SolveError
 from geodesics._base.progress import tracked
 from geodesics._search.layerwise import updated
+from geodesics.fields._kernels import pointwise_kernel
 from solvekit import is_traced, kernel, replace
 
 Field = Callable[[Array], Array]
@@ -31,29 +35,47 @@ class GaussianMixture(eqx.Module):
     log_weights: Float[Array, " k"]
 
     def __init__(self, means: Any, deviation: ArrayLike, weights: Any = None) -> None:
-        self.means = jnp.atleast_2d(checks.points("means", means))
-        self.deviation = checks.positive("deviation", deviation, self.means.dtype)
-        weights = checks.sample_weights(weights, len(self.means), self.means.dtype)
-        self.log_weights = jnp.log(weights / jnp.sum(weights))
+        means = checks.points("means", means)
+        self.deviation = checks.positive("deviation", deviation, means.dtype)
+        weights = checks.sample_weights(weights, len(means) if means.ndim > 1 else 1, means.dtype)
+        self.means, self.log_weights = _components(means, weights)
 
     def with_noise(self, noise: ArrayLike) -> "GaussianMixture":
         """The density of a sample plus Gaussian noise of this deviation."""
         return replace(self, deviation=jnp.hypot(self.deviation, noise))
 
     def log_density(self, y: Float[ArrayLike, " d"]) -> Float[Array, ""]:
-        each = jax.scipy.stats.norm.logpdf(
-            checked_array("y", y, finite=False), self.means, self.deviation
-        ).sum(axis=1)
-        return jax.nn.logsumexp(each + self.log_weights)
+        return _log_density(self, checked_array("y", y, finite=False))
 
     def score(self, y: Float[ArrayLike, " d"]) -> Float[Array, " d"]:
         """∇ln P."""
-        return jax.grad(self.log_density)(checked_array("y", y))
+        return _score(self, checked_array("y", y))
 
     def sample(self, key: PRNGKeyArray, count: int) -> Float[Array, "count d"]:
-        first, second = jax.random.split(key)
-        means = self.means[jax.random.categorical(first, self.log_weights, shape=(count,))]
-        return means + self.deviation * jax.random.normal(second, means.shape, means.dtype)
+        return _sample(self, key, checks.count("count", count, least=0))
+
+
+@sized_kernel
+def _components(means: Array, weights: Array) -> tuple[Float[Array, "k d"], Float[Array, " k"]]:
+    return jnp.atleast_2d(means), jnp.log(weights / jnp.sum(weights))
+
+
+@sized_kernel
+def _log_density(mixture: GaussianMixture, y: Float[Array, " d"]) -> Float[Array, ""]:
+    each = jax.scipy.stats.norm.logpdf(y, mixture.means, mixture.deviation).sum(axis=1)
+    return jax.nn.logsumexp(each + mixture.log_weights)
+
+
+@sized_kernel
+def _score(mixture: GaussianMixture, y: Float[Array, " d"]) -> Float[Array, " d"]:
+    return jax.grad(mixture.log_density)(y)
+
+
+@partial(kernel, optimise=lambda mixture, _, count: optimise_for(count * entries(mixture)))
+def _sample(mixture: GaussianMixture, key: PRNGKeyArray, count: int) -> Float[Array, "count d"]:
+    first, second = jax.random.split(key)
+    means = mixture.means[jax.random.categorical(first, mixture.log_weights, shape=(count,))]
+    return means + mixture.deviation * jax.random.normal(second, means.shape, means.dtype)
 
 
 def denoise(
@@ -61,9 +83,12 @@ def denoise(
 ) -> Float[Array, "*n d"]:
     """y + s²·g(y), for noise of deviation s."""
     noisy = checks.points("noisy", noisy)
-    return noisy + jnp.square(noise) * jnp.vectorize(lambda y: field(y), signature="(d)->(d)")(
-        noisy
-    )
+    return _denoised(field, noisy, checked_array("noise", noise, noisy.dtype))
+
+
+@pointwise_kernel
+def _denoised(field: Field, noisy: Array, noise: Array) -> Array:
+    return noisy + noise**2 * jnp.vectorize(lambda y: field(y), signature="(d)->(d)")(noisy)
 
 
 def denoising_loss(
@@ -71,6 +96,11 @@ def denoising_loss(
 ) -> Float[Array, ""]:
     """The mean of ‖x − denoise(x + s·ε)‖². It exceeds that of ∇ln P by s⁴ E‖g − ∇ln P‖²."""
     clean = checks.points("clean", clean)
+    return _loss(field, clean, checked_array("noise", noise, clean.dtype), key)
+
+
+@pointwise_kernel
+def _loss(field: Field, clean: Array, noise: Array, key: PRNGKeyArray) -> Float[Array, ""]:
     noisy = clean + noise * jax.random.normal(key, clean.shape, clean.dtype)
     return jnp.mean(jnp.sum((clean - denoise(field, noisy, noise)) ** 2, axis=-1))
 
@@ -100,17 +130,17 @@ def fit_denoiser(
     optimizer = optimizer or optax.adam(optax.cosine_decay_schedule(0.01, steps))
     state = field, optimizer.init(parameters)  # pyright: ignore[reportArgumentType]
     for first in tracked(range(0, steps, _STEPS_AT_ONCE), "training", progress):
-        span = jnp.array([first, min(first + _STEPS_AT_ONCE, steps)])
-        state = _trained(state, data, noise, key, span, batch_size, optimizer)
+        span = np.array([first, min(first + _STEPS_AT_ONCE, steps)])
+        state = _trained(state, batch_size, data, noise, key, span, optimizer)
     leaves = jax.tree.leaves(eqx.filter(state[0], eqx.is_inexact_array))
-    if not is_traced(leaves) and not all(jnp.isfinite(leaf).all() for leaf in leaves):
+    if not is_traced(leaves) and not all(np.isfinite(leaf).all() for leaf in leaves):
         raise SolveError("Training diverged. Lower the learning rate, or scale the data.")
     return state[0]
 
 
-@kernel
+@partial(kernel, optimise=lambda state, size, *_: optimise_for(size * entries(state[0])))
 def _trained(
-    state: tuple, data: Any, noise: Array, key: PRNGKeyArray, span: Array, size: int, optimizer: Any
+    state: tuple, size: int, data: Any, noise: Array, key: PRNGKeyArray, span: Any, optimizer: Any
 ) -> tuple:
     parameters, rest = eqx.partition(state[0], eqx.is_inexact_array)
 

@@ -10,11 +10,11 @@ from jaxtyping import Array, ArrayLike, Float
 
 from geodesics._base import checks
 from geodesics._base.arrays import checked_array
+from geodesics._base.kernels import flow_kernel
 from geodesics._model.activations import Activation, as_activation
 from geodesics._model.dynamics import has_bias
 from geodesics._model.integrate import typical_size
 from geodesics._model.trajectory import checked_times, integrated, reached
-from solvekit import kernel
 
 
 class GradientFlow(eqx.Module):
@@ -56,7 +56,7 @@ class GradientFlow(eqx.Module):
         return self.path(a, 1.0)[0]
 
 
-@kernel
+@flow_kernel
 def _path(flow: GradientFlow, a: Array, p: Array) -> tuple[Array, Array]:
     unit = typical_size(a) + 1e-3 * typical_size(flow.velocity(a))
 
@@ -78,7 +78,12 @@ def lyapunov(
 
     σ must not decrease, and any bias is W's last column.
     """
-    a, W, sigma = checked_array("a", a), checked_array("W", W), as_activation(activation)
+    a, W = checked_array("a", a), checked_array("W", W)
+    return _lyapunov(a, W, checked_array("depth", depth, a.dtype), as_activation(activation))
+
+
+@flow_kernel
+def _lyapunov(a: Array, W: Array, depth: Array, sigma: Activation) -> Float[Array, ""]:
     V, bias = W[:, : len(W)], W[:, -1] * has_bias(W)
     # ∫ u σ′(u) du from 0 to a is, by parts, a times the mean of σ(a) − σ(u).
     one = jnp.ones((), a.dtype)

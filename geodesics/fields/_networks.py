@@ -11,19 +11,25 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from geodesics._base.arrays import checked_array
+from geodesics._base.arrays import checked_array, library_for
+from geodesics._base.kernels import sized_kernel
 from geodesics._model.activations import Activation, as_activation
 from solvekit import is_traced
 
 Vector = Float[Array, " d"]
 
 
-def _random(sizes: Sequence[int], key: PRNGKeyArray, dtype: DTypeLike) -> list[Array]:
+@sized_kernel
+def _random(sizes: list[int], key: PRNGKeyArray, dtype: DTypeLike) -> list[Array]:
     """With a variance of 1 over the fan-in."""
     shapes, keys = itertools.pairwise(sizes), jax.random.split(key, len(sizes) - 1)
     return [
         jax.random.normal(k, (m, n), dtype) / n**0.5 for k, (n, m) in zip(keys, shapes, strict=True)
     ]
+
+
+def _zeros(length: int, like: Array) -> Array:
+    return jax.device_put(np.zeros(length, like.dtype))
 
 
 class Hidden(eqx.Module):
@@ -42,14 +48,17 @@ class Hidden(eqx.Module):
             raise ValueError(
                 f"weights must be matrices (outputs, inputs) that chain, not {shapes}."
             )
-        zeros = [jnp.zeros_like(W[:, 0]) for W in self.weights]
+        zeros = [_zeros(len(W), W) for W in self.weights]
         self.biases = zeros if biases is None else [checked_array("biases", b) for b in biases]
         if [b.shape for b in self.biases] != [b.shape for b in zeros]:
             raise ValueError(f"biases must have the shapes {[b.shape for b in zeros]}.")
 
-    def __call__(self, x: Float[ArrayLike, " d"]) -> Float[Array, " width"]:
+    def point(self, x: Any, finite: bool = False) -> Vector:
         advice = "A field takes one point. For a batch, use jax.vmap(field)."
-        values = checked_array("x", x, shape=self.weights[0].shape[1:], advice=advice, finite=False)
+        return checked_array("x", x, shape=self.weights[0].shape[1:], advice=advice, finite=finite)
+
+    def __call__(self, x: Float[ArrayLike, " d"]) -> Float[Array, " width"]:
+        values = self.point(x)
         for W, b in zip(self.weights, self.biases, strict=True):
             values = self.activation(W @ values + b)
         return values
@@ -74,7 +83,7 @@ class ExplicitField(eqx.Module):
     ) -> None:
         self.hidden = Hidden(weights, biases, activation)
         self.readout = self.hidden.readout(readout, self.hidden.weights[0].shape[1])
-        self.offset = jnp.zeros_like(self.readout[:, 0])
+        self.offset = _zeros(len(self.readout), self.readout)
 
     @classmethod
     def init(
@@ -86,11 +95,11 @@ class ExplicitField(eqx.Module):
         activation: str | Activation = jax.nn.silu,
         dtype: DTypeLike = float,
     ) -> "ExplicitField":
-        *weights, readout = _random([dimension, *widths, dimension], key, dtype)
+        *weights, readout = _random([*map(int, (dimension, *widths, dimension))], key, dtype)
         return cls(weights, readout, activation=activation)
 
     def __call__(self, x: Float[ArrayLike, " d"]) -> Vector:
-        return self.readout @ self.hidden(x) + self.offset
+        return _explicit(self, self.hidden.point(x))
 
 
 class TiedField(eqx.Module):
@@ -104,17 +113,15 @@ class TiedField(eqx.Module):
         self, W: Any, gains: Any, bias: Any = None, activation: str | Activation = jax.nn.silu
     ) -> None:
         self.hidden = Hidden([W], None if bias is None else [bias], activation)
-        self.gains, self.offset = (
-            self.hidden.readout(gains),
-            jnp.zeros_like(self.hidden.weights[0][0]),
-        )
+        (matrix,) = self.hidden.weights
+        self.gains, self.offset = self.hidden.readout(gains), _zeros(matrix.shape[1], matrix)
 
     @property
     def readout(self) -> Float[Array, "d width"]:
         return self.hidden.weights[0].T * self.gains
 
     def __call__(self, x: Float[ArrayLike, " d"]) -> Vector:
-        return self.readout @ self.hidden(x) + self.offset
+        return _explicit(self, self.hidden.point(x))
 
 
 class ImplicitField(eqx.Module):
@@ -133,10 +140,8 @@ class ImplicitField(eqx.Module):
         self.hidden = Hidden(weights, biases, activation)
         self.readout = self.hidden.readout(readout)
         with jax.ensure_compile_time_eval():
-            curvatures = jax.vmap(jax.grad(jax.grad(self.hidden.activation)))(
-                jnp.linspace(-2, 2, 8)
-            )
-        if not is_traced(curvatures) and not np.any(curvatures):
+            curvatures = _curvatures(self.hidden.activation)
+        if not is_traced(curvatures) and not np.asarray(curvatures).any():
             raise ValueError(
                 "With a piecewise linear activation such as ReLU, ∇φ is piecewise constant, and "
                 "its biases get no gradient. Use SiLU, softplus or tanh."
@@ -152,12 +157,32 @@ class ImplicitField(eqx.Module):
         activation: str | Activation = jax.nn.silu,
         dtype: DTypeLike = float,
     ) -> "ImplicitField":
-        *weights, readout = _random([dimension, *widths, 1], key, dtype)
-        return cls(weights, readout[0], activation=activation)
+        *weights, readout = _random([*map(int, (dimension, *widths, 1))], key, dtype)
+        return cls(weights, library_for(readout).asarray(readout)[0], activation=activation)
 
     def potential(self, x: Float[ArrayLike, " d"]) -> Float[Array, ""]:
         """φ, which only its gradient determines, and so has no constant."""
-        return self.readout @ self.hidden(x)
+        return _potential(self, self.hidden.point(x))
 
     def __call__(self, x: Float[ArrayLike, " d"]) -> Vector:
-        return jax.grad(self.potential)(checked_array("x", x))
+        return _implicit(self, self.hidden.point(x, finite=True))
+
+
+@sized_kernel
+def _explicit(field: ExplicitField | TiedField, x: Vector) -> Vector:
+    return field.readout @ field.hidden(x) + field.offset
+
+
+@sized_kernel
+def _potential(field: ImplicitField, x: Vector) -> Float[Array, ""]:
+    return field.readout @ field.hidden(x)
+
+
+@sized_kernel
+def _implicit(field: ImplicitField, x: Vector) -> Vector:
+    return jax.grad(field.potential)(x)
+
+
+@sized_kernel
+def _curvatures(activation: Activation) -> Float[Array, " 8"]:
+    return jax.vmap(jax.grad(jax.grad(activation)))(jnp.linspace(-2, 2, 8))

@@ -10,17 +10,18 @@ from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from geodesics._base import checks
-from geodesics.fields._networks import ExplicitField, TiedField
+from geodesics._base.kernels import sized_kernel
+from geodesics.fields._kernels import pointwise_kernel
+from geodesics.fields._networks import ExplicitField, Hidden, TiedField
 
 _POINTS_AT_ONCE = 64
 _LARGEST_READOUT = 512  # entries
 
 
-def _points(points: Any) -> Float[Array, "n d"]:
-    return jnp.atleast_2d(checks.points("points", points, [("samples", "d"), ("d",)]))
+def _points(points: Any) -> Float[Array, "*n d"]:
+    return checks.points("points", points, [("samples", "d"), ("d",)])
 
 
-@jax.default_matmul_precision("highest")
 def asymmetry(
     field: Callable[[Array], Array], points: Any, *, key: PRNGKeyArray | None = None, draws: int = 8
 ) -> Float[Array, ""]:
@@ -30,7 +31,12 @@ def asymmetry(
         key: if given, the norms are estimated from `draws` random directions at each point, and no
             Jacobian is formed.
     """
-    points = _points(points)
+    return _asymmetry(field, _points(points), key, checks.count("draws", draws))
+
+
+@pointwise_kernel
+def _asymmetry(field: Callable, points: Array, key: PRNGKeyArray | None, draws: int) -> Array:
+    points = jnp.atleast_2d(points)
     if (shape := jax.eval_shape(lambda x: field(x), points[0]).shape) != points.shape[1:]:
         raise ValueError(
             f"A field must keep a point's shape {points.shape[1:]}, but gives {shape}."
@@ -52,6 +58,7 @@ def asymmetry(
     return jnp.sqrt(skew / (4 * jnp.where(whole == 0, 1, whole)))
 
 
+@sized_kernel
 def parallelism(field: ExplicitField | TiedField) -> Float[Array, ""]:
     """The second singular value over the first, of the unit rows of W_1 and columns of V.
 
@@ -63,17 +70,25 @@ def parallelism(field: ExplicitField | TiedField) -> Float[Array, ""]:
     return values[1] / jnp.where(values[0] > 0, values[0], 1)
 
 
+@pointwise_kernel
+def _slopes(hidden: Hidden, points: Array) -> Float[Array, "n width d"]:
+    return jax.vmap(jax.jacfwd(hidden))(jnp.atleast_2d(points))
+
+
 def admissible_readouts(
     field: ExplicitField | TiedField, points: Any
 ) -> Float[np.ndarray, "k d width"]:
     """An orthonormal basis of the V that make these hidden layers a gradient on the points."""
-    points, (size, width) = _points(points), field.readout.shape
+    points, size, width = (
+        _points(points),
+        field.hidden.weights[0].shape[1],
+        len(field.hidden.weights[-1]),
+    )
     if size * width > _LARGEST_READOUT:
         raise ValueError(f"The readout has {size * width} entries. Keep to {_LARGEST_READOUT}.")
-    with jax.default_matmul_precision("highest"):
-        slopes = jax.vmap(jax.jacfwd(field.hidden))(points)
+    slopes = _slopes(field.hidden, points)
     # J = V·slope. Triangular factors keep the null space, and do not grow with the points.
-    reduced = np.linalg.qr(np.asarray(slopes, float).reshape(len(points), -1), mode="r")
+    reduced = np.linalg.qr(np.asarray(slopes, float).reshape(len(slopes), -1), mode="r")
     (rows, columns), constraints = np.triu_indices(size, 1), np.zeros((size * width,) * 2)
     for slope in np.reshape(reduced, (-1, width, size)):
         skew = np.zeros((len(rows), size, width))

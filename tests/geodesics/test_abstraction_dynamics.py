@@ -59,11 +59,11 @@ def test_the_flow_its_integral_and_a_trained_network_agree():
     ("ridge", "decay", "expected"), [(1, 0.1, 0.730714), (0.1, 0.01, 0.610929), (1, 0.6, 1)]
 )
 def test_weight_decay_moves_the_limit(ridge, decay, expected):
-    options = {"ridge": ridge, "weight_decay": decay}
-    (q,) = theory.linear_flow(x, y, 3000.0, **options)
+    t, options = np.linspace(0, 3000, 5), {"ridge": ridge, "weight_decay": decay}
+    (q,) = theory.linear_flow(x, y, t, **options)[-1]
     assert_digits(q, np.maximum(np.sqrt(ridge * x * y / decay) - ridge, 0), 6)
-    trained = scores(theory.trained_layers(X2, Y2, [0.1 * np.eye(8)], [3000.0], **options)[0], 2)
-    assert_digits([theory.score(q), *trained], expected, 6)
+    trained = scores(theory.trained_layers(X2, Y2, [0.1 * np.eye(8)], t, **options)[0], 2)
+    assert_digits([theory.score(q), trained[-1]], expected, 6)
 
 
 @pytest.mark.parametrize(("gain", "expected"), [(1e-4, 0.6), (3, 0.341180)])
@@ -103,10 +103,10 @@ def test_three_layers_follow_the_depth_law():
         theory.interpolated_score(1 / 3, trained[2][0], [1 / 3, 2 / 3]), expected[0][:2], 6
     )
     assert_digits(theory.terminal_score(x, y, 3), [0.477592, 0.6, 0.699558], 6)
-    decayed = theory.trained_layers(X2, Y2, [0.5 * np.eye(8)] * 3, t[:1], weight_decay=0.1)[2][0]
+    decayed = theory.trained_layers(X2, Y2, [0.5 * np.eye(8)] * 3, [0, 10], weight_decay=0.1)[2][1]
     assert_digits(
         theory.modes_of(decayed @ decayed.T)[0],
-        theory.linear_flow(x, y, 10.0, weight_decay=0.1, **options)[2],
+        theory.linear_flow(x, y, [0, 10], weight_decay=0.1, **options)[1, 2],
         7,
     )
 
@@ -211,7 +211,7 @@ def test_the_closure_is_exact_while_the_neurons_are_gaussian(phi):
         X1, Y1, [wide_start(200_000, 0.5)], 1e-3, nonlinearity=phi, tol=1e-6
     )
     growth = theory.modes_of(Z @ Z.T / 200_000)[0][:4] - 0.5 * x[:4]
-    predicted = theory.closure_flow(x, y, 1e-3, phi, scale=0.5)[0][:4] - 0.5 * x[:4]
+    predicted = theory.closure_flow(x, y, [0, 1e-3], phi, scale=0.5)[0][1, :4] - 0.5 * x[:4]
     assert np.linalg.norm(growth - predicted) < 0.01 * np.linalg.norm(predicted)
 
 

@@ -57,6 +57,20 @@ def test_explicit_networks_that_are_gradients(field, value, parallel):
     assert fields.parallelism(field) < 1e-12 if parallel else fields.parallelism(field) > 0.3
 
 
+def test_a_plain_function_may_read_variables_that_change_or_are_traced():
+    gains = [1.0]
+
+    def field(y):
+        return gains[0] * y
+
+    def denoised(gain):
+        gains[0] = gain
+        return fields.denoise(field, x, 0.5)[0]
+
+    assert_digits([denoised(1.0), denoised(2.0)], [1.25 * x[0], 1.5 * x[0]], 12)
+    assert_digits(jax.grad(denoised)(1.0), 0.25 * x[0], 12)
+
+
 def test_an_implicit_network_is_its_product_formula():
     field, v = ImplicitField([W, B], [1, 3], activation="tanh"), np.array([1, 3])
     first = np.tanh(W @ x)
