@@ -1,14 +1,14 @@
 """`solve` and `continuation`."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, ArrayLike, PyTree
+from jaxtyping import Array, ArrayLike, Bool, Float, PyTree
 
 from bvpax._collocation import Collocation
 from bvpax._implicit import search
@@ -19,7 +19,7 @@ from bvpax._settings import Settings
 from bvpax._solution import Solution, Stats, advice
 from bvpax._start import Start
 from bvpax._state import Task
-from bvpax._system import System
+from bvpax._system import System, Unravel, Vector
 from solvekit import first, is_traced, kernel, select
 
 
@@ -120,26 +120,42 @@ def _checked(solution: Solution) -> Solution:
     return solution
 
 
+class _Prepared(NamedTuple):
+    """All that the solver needs of a `Start`, in shapes that its mesh and guess do not affect."""
+
+    guess: Piecewise
+    ends: Float[Array, " 2"]
+    is_ordered: Bool[Array, ""]
+    example: Vector
+    unravel: Unravel
+
+
+@kernel
+def _prepared(start: Start, settings: Settings) -> _Prepared:
+    """Apart from the solver, so that another first mesh or guess does not compile that again."""
+    return _Prepared(settings.first_curve(start), start.ends, start.is_ordered, *start.example())
+
+
+@kernel
 def _solved(
     f: Callable,
     bc: Callable,
-    start: Start,
+    start: _Prepared,
     args: Any,
     settings: Settings,
-    guess: Piecewise,
     earlier: Any = None,
     continued: ArrayLike = False,
 ) -> Solution:
-    example, unravel = start.example()
-    system = System.of(f, bc, start.ends, args, example, unravel, earlier)
+    guess, ends, is_ordered, example, unravel = start
+    system = System.of(f, bc, ends, args, example, unravel, earlier)
     refusal = first(
-        (~start.is_ordered, RESULTS.invalid_mesh),
+        (~is_ordered, RESULTS.invalid_mesh),
         (~settings.is_attainable, RESULTS.precision),
         otherwise=RESULTS.successful,
     )
     found = search(Task(system, settings.method, guess, settings.tol), refusal, jnp.bool(continued))
     stats = Stats(found.curve.mesh.count + 1, found.meshes, found.iterations, found.hardest_at)
-    return Solution(found.result, found.error, stats, start.ends, found.curve, unravel)
+    return Solution(found.result, found.error, stats, ends, found.curve, unravel)
 
 
 def _as_arrays(args: Any) -> Any:
@@ -148,25 +164,22 @@ def _as_arrays(args: Any) -> Any:
 
 
 def _solve(f: Callable, bc: Callable, start: Start, args: Any, settings: Settings) -> Solution:
-    return _compiled(f, bc, start, _as_arrays(args), settings)
-
-
-@kernel
-def _compiled(f: Callable, bc: Callable, start: Start, args: Any, settings: Settings) -> Solution:
-    return _solved(f, bc, start, args, settings, settings.first_curve(start))
+    return _solved(f, bc, _prepared(start, settings), _as_arrays(args), settings)
 
 
 @kernel
 def _continue(
     f: Callable, bc: Callable, start: Start, varying: Any, shared: Any, settings: Settings
 ) -> Solution:
+    prepared = _prepared(start, settings)
+
     def step(carry: tuple, now: Any) -> tuple[tuple, Solution]:
         guess, continued, before = carry
         before = eqx.combine(select(continued, before, now), shared)
         args = eqx.combine(now, shared)
-        solution = _solved(f, bc, start, args, settings, guess, before, continued)
+        solution = _solved(f, bc, prepared._replace(guess=guess), args, settings, before, continued)
         guess = settings.first_curve(start._replace(guess=solution, unknowns=solution.unknowns))
         return select(solution.success, (guess, jnp.bool(True), now), carry), solution
 
     before = jax.tree.map(lambda leaf: leaf[0], varying)
-    return lax.scan(step, (settings.first_curve(start), jnp.bool(False), before), varying)[1]
+    return lax.scan(step, (prepared.guess, jnp.bool(False), before), varying)[1]

@@ -1,7 +1,6 @@
 """The discrete equations on a fixed mesh."""
 
 import diffrax
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,9 +11,10 @@ from bvpax._equations import Equations
 from bvpax._method import Accuracy
 from bvpax._piecewise import Piecewise
 from bvpax._system import System
+from solvekit import kernel
 
 
-@eqx.filter_jit
+@kernel
 def errors_of_a_sine(method, intervals):
     """At the nodes, and between them."""
     system = System.of(
@@ -47,7 +47,7 @@ def errors_of_a_sine(method, intervals):
     ],
 )
 def test_halving_the_mesh_gains_the_stated_order(method, intervals, orders):
-    coarse, fine = (errors_of_a_sine(method, jnp.int32(k * intervals)) for k in (1, 2))
+    coarse, fine = (errors_of_a_sine(method, np.int32(k * intervals)) for k in (1, 2))
     assert np.log2(coarse / fine).tolist() == pytest.approx(orders, abs=0.25)
 
 
@@ -67,12 +67,12 @@ def test_the_structured_solves_invert_the_dense_jacobian():
     equations = Equations(system, bvpax.Collocation(2), mesh, Accuracy(1.0, jnp.array([1, 0.1, 3])))
     values, right = rng.standard_normal((2, 4, 3, 3)) * np.asarray(mesh.active)[:, None, None]
 
-    @jax.jit
+    @kernel
     def solves(values, right):
         jacobian = equations.linearise(values)[1]
         dense = jax.jacfwd(equations.residual)(values)[:3, :, :, :3].reshape(27, 27)
         return dense, jacobian.solve(right), jacobian.solve_transposed(right)
 
-    dense, plain, transposed = solves(values, right)
+    dense, plain, transposed = map(np.asarray, solves(values, right))
     np.testing.assert_allclose(dense @ plain[:3].ravel(), right[:3].ravel(), atol=1e-11)
     np.testing.assert_allclose(transposed[:3].ravel() @ dense, right[:3].ravel(), atol=1e-11)

@@ -1,5 +1,6 @@
 """The kinds of problem and of argument that `solve` takes."""
 
+import functools
 import math
 
 import diffrax
@@ -12,6 +13,8 @@ from scipy.integrate import solve_ivp
 
 import bvpax
 from bvpax import RESULTS
+from bvpax._settings import Settings
+from bvpax._start import Start
 
 GRID = np.linspace(0, 1, 1001)
 
@@ -26,8 +29,33 @@ def clamped(ya, yb, args):
     return ya[0] - args[3], yb[0] - args[4]
 
 
-def solve_spring(ts, guess, a=0, b=0, c=0, ya=0, yb=0, **options):
-    return bvpax.solve(spring, clamped, ts, guess, jnp.array([a, b, c, ya, yb], float), **options)
+WRIGHT = np.array([[-1 / 6, 1], [1, -1 / 6]])
+PROBLEMS = {
+    "spring": (spring, clamped),
+    "free spring": (spring, lambda ya, yb, _: (ya[1], yb[1])),
+    "corner": (lambda t, y, _: [y[1], 1e4 * (1 - y[1] ** 2)], clamped),
+    "wright": (
+        lambda t, y, _: WRIGHT @ (y - jnp.sin(t)) + jnp.cos(t),
+        lambda ya, yb, _: ya + yb - np.sin(200),
+    ),
+}
+
+
+def any_of(functions):
+    """One program for all the problems, which saves compiling each."""
+    branches = [lambda *given, f=f: jnp.array(f(*given), float) for f in functions]
+    return lambda a, b, args: jax.lax.switch(args[0], branches, a, b, args[1])
+
+
+F, BC = map(any_of, zip(*PROBLEMS.values(), strict=True))
+
+
+def solve(name, ts, guess, a=0, b=0, c=0, ya=0, yb=0, **options):
+    args = np.int32(list(PROBLEMS).index(name)), np.array([a, b, c, ya, yb], float)
+    return bvpax.solve(F, BC, ts, guess, args, **options)
+
+
+solve_spring = functools.partial(solve, "spring")
 
 
 def test_either_direction_and_exact_ends(line):
@@ -76,6 +104,19 @@ def test_an_earlier_solution_is_a_guess_that_brings_its_mesh(line):
     np.testing.assert_allclose(warm.ys, cold.ys, rtol=1e-8, atol=1e-8)
 
 
+def test_another_first_mesh_or_guess_does_not_compile_the_solver_again(line, compilations):
+    sol = solve_spring(*line(), yb=1)
+    compilations.clear()
+    solve_spring(np.linspace(0, 1, 7), np.zeros((7, 2)), yb=1)
+    solve_spring([0, 1], sol, yb=1)
+    assert "jit(_prepared)" in compilations and "jit(_solved)" not in compilations
+
+
+def test_a_long_first_mesh_gets_room_to_be_halved_and_refined():
+    start = Start.checked(np.linspace(0, 1, 401), np.zeros((401, 2)), None)
+    assert Settings.choose(start, bvpax.Collocation(), None, None).capacity >= 3 * 400
+
+
 def test_a_limit_cycle_has_periodic_conditions_a_pytree_state_and_an_unknown_period(method):
     def f(t, y, mu, unknowns):
         slope = {"x": y["v"], "v": mu * (1 - y["x"] ** 2) * y["v"] - y["x"]}
@@ -121,13 +162,7 @@ def test_many_equations_and_unknowns_in_a_matrix_state():
 
 def test_coupled_ends_are_stable_where_gaussian_elimination_is_not():
     """Wright's example of exponential growth under partial pivoting."""
-    matrix = np.array([[-1 / 6, 1], [1, -1 / 6]])
-    sol = bvpax.solve(
-        lambda t, y, _: matrix @ (y - jnp.sin(t)) + jnp.cos(t),
-        lambda ya, yb, _: ya + yb - np.sin(200),
-        np.linspace(0, 200, 401),
-        np.zeros((401, 2)),
-    )
+    sol = solve("wright", np.linspace(0, 200, 401), np.zeros((401, 2)), max_nodes=1025)
     np.testing.assert_allclose(sol.ys, np.sin(sol.ts)[:, None] * [1, 1], atol=1e-8)
 
 
@@ -135,10 +170,7 @@ def test_a_corner_that_newton_cannot_reach_is_approached_through_wider_ones(line
     def exact(t, eps=1e-4):
         return 1 + eps * (np.logaddexp((t - 0.745) / eps, (0.745 - t) / eps) - np.log(2))
 
-    def bc(ya, yb, _):
-        return ya[0] - exact(0), yb[0] - exact(1)
-
-    sol = bvpax.solve(lambda t, y, _: [y[1], 1e4 * (1 - y[1] ** 2)], bc, *line(exact(0), exact(1)))
+    sol = solve("corner", *line(exact(0), exact(1)), ya=exact(0), yb=exact(1))
     np.testing.assert_allclose(sol.evaluate(GRID)[:, 0], exact(GRID), atol=1e-8)
 
 
@@ -181,11 +213,8 @@ def test_failures_that_values_decide(line):
 
 
 def test_conditions_that_leave_a_constant_free_are_singular(line):
-    def bc(ya, yb, _):
-        return ya[1], yb[1]
-
     for load in (0.0, 1.0):  # many solutions, and none
-        sol = bvpax.solve(spring, bc, *line(), jnp.array([0, load, 0]), throw=False)
+        sol = solve("free spring", *line(), b=load, throw=False)
         assert sol.result == RESULTS.singular
 
 
