@@ -215,6 +215,16 @@ BENCHMARKS = {
         [_race("startup.run")],
         [_race("startup.run", repeats=1)],
     ),
+    "first-calls": Benchmark(
+        "The README's example in a new process, against any checkout in GEODESICS_BASELINE.",
+        [_race("startup.first_calls")],
+        [_race("startup.first_calls", repeats=1)],
+    ),
+    "shapes": Benchmark(
+        "The memory of one process that solves 100 shapes in turn.",
+        [_race("startup.shapes")],
+        [_race("startup.shapes", 2)],
+    ),
     "deadlines": Benchmark(
         "How soon the command ends after --max-seconds, Ctrl-C or SIGTERM, with 20 columns.",
         [

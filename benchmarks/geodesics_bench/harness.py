@@ -55,7 +55,7 @@ def peak_bytes() -> int:
 
 
 def measured(case: Case) -> Findings:
-    """A case's findings; a lone row gets its time and the peak memory. Call it in a new process."""
+    """A case's findings; one row gets its time and the peak memory. Call it in a new process."""
     start = time.perf_counter()
     import jax
 

@@ -186,7 +186,7 @@ def _at(
     biases = _squared_bias_until(weights, p) if problem.bias else 0
     balance = found.weight_norm**2 - 2 * problem.depth * biases
     from_b = momenta(rounded.problem, *pair)
-    hamiltonian = geodesic.certificate.vouched(from_b.hamiltonian)
+    hamiltonian = geodesic.certificate.if_resolved(from_b.hamiltonian)
     return found, from_b._replace(hamiltonian=hamiltonian), balance
 
 

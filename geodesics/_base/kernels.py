@@ -5,8 +5,6 @@ from typing import Any, ParamSpec, TypeVar
 
 import equinox as eqx
 import jax
-from jax.core import eval_context
-from jax.extend.core import get_opaque_trace_state
 
 from solvekit import Optimise, kernel
 
@@ -22,17 +20,8 @@ def entries(*trees: Any) -> int:
     return sum(leaf.size for leaf in jax.tree.leaves(trees) if eqx.is_array(leaf))
 
 
-def _is_transformed() -> bool:
-    with eval_context():
-        outermost = get_opaque_trace_state()
-    return get_opaque_trace_state() != outermost
-
-
 def optimise_for(work: int) -> Optimise:
     """For a kernel that goes over so many entries."""
-    # A user's function may close over a traced value, and then the compiler takes no options.
-    if _is_transformed():
-        return Optimise.FULLY
     return Optimise.NOT if work <= _SMALL else Optimise.QUICKLY
 
 

@@ -151,7 +151,7 @@ def _by_chance(
 ) -> Bool[np.ndarray, " m"]:
     """Whether the columns have so few values that each row would come about as often anyway."""
     varying = distinct.T[np.any(distinct != distinct[0], axis=0)]
-    if len(varying) == 1 and np.any(varying % 1):  # a lone measurement, which would explain itself
+    if len(varying) == 1 and np.any(varying % 1):  # one measurement, which would explain itself
         return counts == 1
     allowed: Float[np.ndarray, " m"] = np.full(len(counts), _BEYOND_CHANCE * counts.sum())
     for values in map(_numbered, varying):

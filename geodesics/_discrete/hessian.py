@@ -7,10 +7,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
-from geodesics._discrete.passes import Passes, Path, Variables, for_passes, for_path, per_interval
+from geodesics._discrete.passes import Passes, Path, Variables, for_path, per_interval
 from geodesics._discrete.schemes import Euler, Gauss, Scheme
 from geodesics._model.activations import smoothed
 from geodesics._model.chunks import averaged
+from geodesics._model.compiling import for_passes
 from geodesics._model.problem import Problem
 from geodesics._model.weights import WeightPath
 from solvekit import Eigenpair, kernel, least_eigenpair, replace, xp

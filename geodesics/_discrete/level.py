@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from geodesics._discrete.passes import Path
 from geodesics._discrete.preconditioner import CAUTIOUS, EAGER, Damping
 from geodesics._discrete.schemes import Euler, Gauss, RungeKutta4, Scheme
-from geodesics._model.chunks import chunk_size, per_device, survey_size
+from geodesics._model.chunks import chunk_size, per_device, subsample_size
 from geodesics._model.problem import Problem
 from geodesics._model.steps import Steps
 
@@ -77,7 +77,7 @@ class Level:
 
     def floats(self, problem: Problem) -> int:
         """About how many numbers the search holds at once, counting copies and the halved mesh."""
-        samples = max(chunk_size(problem), per_device(problem, survey_size(problem)))
+        samples = max(chunk_size(problem), per_device(problem, subsample_size(problem)))
         saved = self.scheme.degree + 1 if isinstance(self.scheme, Gauss) else 0
         nodes = self.capacity * samples * problem.width
         sketch = 12 * self.capacity * self.rows * (problem.width + problem.columns)

@@ -23,8 +23,6 @@ from solvekit import Mesh, Optimise, Point, gauss_rule, legendre_basis, norm, xp
 Variables = Float[Array, "capacity terms w columns"]
 Nodes = Float[Array, "capacity w n"]  # at each interval's left end
 
-_TINY = 64  # entries of A, up to which a pass is all overhead
-
 
 def per_interval(values: Float[Array, " capacity"]) -> Float[Array, "capacity 1 1 1"]:
     return values[:, None, None, None]
@@ -179,8 +177,3 @@ def evaluate(problem: Problem, scheme: Scheme, path: Path) -> Point:
 def for_path(path: Path, *_: object) -> Optimise:
     """For a kernel that goes over a path's weights a few times."""
     return Optimise.for_size(path.variables.size)
-
-
-def for_passes(problem: Problem, *_: object) -> Optimise:
-    """For a kernel that makes a pass or two, some hundred times in a solve."""
-    return Optimise.NOT if problem.samples * problem.width <= _TINY else Optimise.QUICKLY

@@ -14,7 +14,7 @@ from geodesics._model.problem import Problem
 
 
 class Damping(NamedTuple):
-    """Intervals are treated as independent, which overstates the stiffness of all but smooth moves."""
+    """Treating intervals as independent overstates the stiffness of all but smooth moves."""
 
     divisor: float  # of the stiffness
     stiffest: float  # slowing a direction by more leaves its other moves too soft to converge

@@ -26,7 +26,7 @@ class MeshErrors(NamedTuple):
 def estimate_errors(
     problem: Problem, path: Path, halved: Passes
 ) -> tuple[Array, Array, MeshErrors]:
-    """J on the path and on its bisection, and the path's errors. `halved` may be of a survey."""
+    """J on the path and on its bisection, and the path's errors. `halved` may be of a subsample."""
     scheme, mesh = halved.scheme, path.mesh
     coefficients, steps = path.coefficients, problem.depth * mesh.lengths
 

@@ -26,7 +26,7 @@ Rows = tuple[Array, Array, Array]  # inputs, targets and weights
 # Of one A. A processor wants them in its cache, and an accelerator wants large products.
 _PROCESSOR_ENTRIES, _ACCELERATOR_ENTRIES = 2**18, 2**24
 _FEWEST_SAMPLES = 512
-_SURVEY_SAMPLES, _SURVEY_PER_NEURON = 4096, 16
+_SUBSAMPLE_SIZE, _SUBSAMPLE_PER_NEURON = 4096, 16
 
 
 def per_device(problem: Problem, samples: int) -> int:
@@ -161,13 +161,13 @@ def of_chunk(chunk: Problem, share: ArrayLike, B: Array) -> Array:
     return B * (chunk.sample_weights > 0) / jnp.where(jnp.greater(share, 0), share, 1)
 
 
-def survey_size(problem: Problem) -> int:
-    return min(problem.samples, max(_SURVEY_SAMPLES, _SURVEY_PER_NEURON * problem.width))
+def subsample_size(problem: Problem) -> int:
+    return min(problem.samples, max(_SUBSAMPLE_SIZE, _SUBSAMPLE_PER_NEURON * problem.width))
 
 
-def survey(problem: Problem) -> Problem:
+def subsample(problem: Problem) -> Problem:
     """Enough of the samples to estimate their covariances."""
-    size, key = survey_size(problem), jax.random.key(0)
+    size, key = subsample_size(problem), jax.random.key(0)
     if size == problem.samples:
         return problem
     if not problem.shards:

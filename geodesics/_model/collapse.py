@@ -5,8 +5,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from geodesics._model.problem import Problem
-from geodesics._model.weights import WeightPath, namespace
-from solvekit import Mesh, is_traced
+from geodesics._model.weights import WeightPath
+from solvekit import Mesh, is_traced, namespace
 
 # A direction that crosses the bottleneck gives W a singular value near D, and a dead one near 0.
 LIVE_SINGULAR_VALUE = 0.5

@@ -1,6 +1,5 @@
 """What is to be solved: the data, the network's shape and the objective."""
 
-import copy
 from typing import Any, Literal
 
 import equinox as eqx
@@ -14,6 +13,7 @@ from geodesics._base.arrays import library_for
 from geodesics._base.shards import Shards
 from geodesics._model import dynamics
 from geodesics._model.activations import Activation, as_activation, entrywise
+from solvekit import replace
 
 Loss = Literal["mse", "cross_entropy"]
 
@@ -148,18 +148,12 @@ class Problem(eqx.Module):
     # The rest serves the solvers, and has samples in columns.
 
     def narrowed(self, width: int) -> "Problem":
-        return self._changed(width=width)
+        return replace(self, width=width)
 
     def with_samples(
         self, inputs: Array, targets: Array, weights: Array, shards: Shards | None = None
     ) -> "Problem":
-        return self._changed(inputs=inputs, targets=targets, sample_weights=weights, shards=shards)
-
-    def _changed(self, **fields: Any) -> "Problem":
-        problem = copy.copy(self)
-        for name, value in fields.items():
-            object.__setattr__(problem, name, value)  # `tree_at` cannot reach a static field
-        return problem
+        return replace(self, inputs=inputs, targets=targets, sample_weights=weights, shards=shards)
 
     def initial_state(self) -> Float[Array, "w n"]:
         return dynamics.pad_rows(self.inputs.T, self.width)

@@ -1,27 +1,12 @@
 """Weights that vary with depth."""
 
-from typing import Any, TypeVar
-
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.typing import DTypeLike
-from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from solvekit import Mesh, frozen, gauss_rule, is_traced, legendre_basis
-
-_Tree = TypeVar("_Tree")
-
-
-def namespace(*values: Any) -> Any:
-    """`numpy` if all the values are its own or Python's, since then nothing need be compiled."""
-    return jnp if any(isinstance(value, jax.Array) for value in values) else np
-
-
-def on_host(tree: _Tree) -> _Tree:
-    """With NumPy's arrays, unless it is traced."""
-    return tree if is_traced(tree) else jax.tree.map(np.asarray, tree)
+from solvekit import Mesh, frozen, gauss_rule, legendre_basis, namespace
 
 
 def evaluate_polynomial(
@@ -95,21 +80,11 @@ class WeightPath(eqx.Module):
 
     @property
     def mesh(self) -> Mesh:
-        return Mesh(jnp.asarray(self.nodes), jnp.sum(self.lengths > 0, dtype=jnp.int32))
-
-    def locate(self, p: ArrayLike) -> tuple[Int[Array, "*p"], Float[Array, "*p"]]:
-        """As `Mesh.locate`, but in NumPy if that is where the lengths and `p` are."""
-        xp = namespace(self.lengths, p)
-        p = xp.asarray(p, self.lengths.dtype)
-        if xp is jnp:
-            return self.mesh.locate(p)
-        nodes, last = self.nodes, np.count_nonzero(self.lengths) - 1
-        index = np.clip(np.searchsorted(nodes, p, side="right") - 1, 0, last)
-        return index, (p - nodes[index]) / (nodes[index + 1] - nodes[index])  # pyright: ignore
+        return Mesh(self.nodes, (self.lengths > 0).sum(dtype=jnp.int32))
 
     def __call__(self, p: ArrayLike) -> Float[Array, "w columns"]:
         """W(p), continuous from the right."""
-        index, s = self.locate(p)
+        index, s = self.mesh.locate(namespace(self.lengths, p).asarray(p, self.lengths.dtype))
         coefficients = namespace(self.coefficients, index).asarray(self.coefficients)
         return evaluate_polynomial(coefficients[index], s)
 

@@ -69,7 +69,7 @@ class _Regression(NamedTuple):
 
         def ended(descent: Descent) -> Array:
             flat = (descent.evaluations > 0) & _is_flat(descent.point, tol)
-            return flat | descent.stuck | (descent.memory.pushed >= limit)
+            return flat | descent.stuck | (descent.iterations >= limit)
 
         def stage(descent: Descent) -> Descent:
             p, _ = self.predicted(descent.point.x)
@@ -83,7 +83,7 @@ class _Regression(NamedTuple):
             return minimise(self, curvature, descent, lambda d: ended(d) | (d.evaluations >= pause))
 
         descent = lax.while_loop(lambda d: ~ended(d), stage, Descent.at(start, _PAIRS))
-        return _fit(descent.point, tol, descent.memory.pushed)
+        return _fit(descent.point, tol, descent.iterations)
 
     def trained(self, start: Parameters, tol: Array, limit: Array, optimizer: Any) -> Fit:
         import optax  # slow to import, and whoever has an optimiser has done so

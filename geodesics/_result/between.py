@@ -10,11 +10,12 @@ from jaxtyping import Array
 
 from geodesics._discrete.hessian import differentiable_scheme
 from geodesics._model.activations import smoothed
+from geodesics._model.compiling import for_certificate
 from geodesics._model.dynamics import momentum_velocity, velocity
 from geodesics._model.integrate import Interval, State
 from geodesics._model.problem import Problem
 from geodesics._model.weights import WeightPath, restricted
-from geodesics._result.certificate import Certificate, Request, Trajectory, for_passes
+from geodesics._result.certificate import Certificate, Request, Trajectory
 from geodesics._result.layer_certificate import layer_trajectory
 from geodesics._result.path_certificate import accuracy_for, measure_path, sample_points
 from solvekit import kernel, replace
@@ -54,7 +55,7 @@ class Route(eqx.Module):
         return A, B
 
 
-@partial(kernel, optimise=for_passes)
+@partial(kernel, optimise=for_certificate)
 def retraced(problem: Problem, weights: WeightPath, certificate: Certificate) -> Trajectory:
     """The trajectory behind a certificate, before any momenta were fitted."""
     if certificate.finite:

@@ -14,8 +14,8 @@ from geodesics._model.chunks import of_chunk
 from geodesics._model.dynamics import pad_rows
 from geodesics._model.integrate import State
 from geodesics._model.problem import Problem
-from geodesics._model.weights import WeightPath, namespace
-from solvekit import Optimise, is_traced
+from geodesics._model.weights import WeightPath
+from solvekit import is_traced, namespace
 
 # Beyond either, the path is too far from any geodesic of the problem for its H to say anything. At
 # a shifted stationarity of 0.07, −2H/D has missed the slope of J by 1.
@@ -30,23 +30,6 @@ SCALARS = (
     "shifted_stationarity",
     "smoothing",
 )
-
-
-# Of one A. Below the first, compiling takes far longer than any number of runs that is likely.
-_FEW_ENTRIES, _MANY_ENTRIES = 2**6, 2**12
-
-
-def by_size(problem: Problem, *_: object) -> Optimise:
-    """How hard to optimise a kernel that reads the samples a few times."""
-    return Optimise.NOT if problem.samples * problem.width < _MANY_ENTRIES else Optimise.QUICKLY
-
-
-def for_passes(problem: Problem, *_: object) -> Optimise:
-    """The same for one that crosses the depth. ReLU's kinks take many steps, however few."""
-    entries = problem.samples * problem.width
-    if entries <= _FEW_ENTRIES and not isinstance(problem.activation, ReLU):
-        return Optimise.NOT
-    return Optimise.QUICKLY if entries < _MANY_ENTRIES else Optimise.FULLY
 
 
 class Certificate(eqx.Module):
@@ -106,14 +89,14 @@ class Certificate(eqx.Module):
         near = (self.shifted_stationarity <= RESOLVED_STATIONARITY) & (self.shift <= RESOLVED_SHIFT)
         return self.passed | near
 
-    def vouched(self, value: ArrayLike) -> Array:
+    def if_resolved(self, value: ArrayLike) -> Array:
         """A value that comes from the momenta, or NaN unless they are resolved."""
         return jnp.where(self.resolved, value, jnp.nan)
 
     def rank_range(self, hamiltonian: ArrayLike, depth: ArrayLike) -> Float[Array, " 2"]:
         """What can be said of −2H/D: one value twice, a range around it, or NaN."""
         scale = -2 / jnp.asarray(depth)
-        mean = self.vouched(scale * hamiltonian)
+        mean = self.if_resolved(scale * hamiltonian)
         # H is constant on a geodesic, so a path's own H is no better than its spread or residual.
         margin = 2 * (self.shifted_stationarity + self.shift) * jnp.maximum(jnp.abs(mean), 1)
         low, high = mean - margin, mean + margin

@@ -16,15 +16,16 @@ from geodesics._discrete.passes import Path
 from geodesics._discrete.schemes import Euler
 from geodesics._discrete.transfer import following
 from geodesics._model.collapse import is_collapsed, live_directions
+from geodesics._model.compiling import for_data
 from geodesics._model.models import FiniteLeakyResNet, LeakyResNet, Network
 from geodesics._model.problem import Problem
 from geodesics._model.steps import Rule, Steps
-from geodesics._model.weights import WeightPath, namespace, on_host
+from geodesics._model.weights import WeightPath
 from geodesics._result.between import Route, integrated, retraced
-from geodesics._result.certificate import Certificate, Trajectory, Verified, by_size
+from geodesics._result.certificate import Certificate, Trajectory, Verified
 from geodesics._result.history import History
 from geodesics._result.summary import summary
-from solvekit import Optimise, is_traced, kernel, replace, when
+from solvekit import Optimise, is_traced, kernel, namespace, on_host, replace, when
 
 if TYPE_CHECKING:
     from geodesics._io.tables.encoding import Encoding
@@ -69,7 +70,7 @@ class Geodesic(eqx.Module):
     @property
     def hamiltonian(self) -> Float[Array, ""]:
         """H, as the depth average of ⟨B, dA/dp⟩ − ‖W‖²/(2D). It is NaN unless it is resolved."""
-        return self.certificate.vouched(self.unchecked_hamiltonian)
+        return self.certificate.if_resolved(self.unchecked_hamiltonian)
 
     @property
     def rank_range(self) -> Float[Array, " 2"]:
@@ -166,7 +167,7 @@ def assemble(
 
 
 _not_numbers = kernel(lambda tree: jax.tree.map(lambda x: x * jnp.nan, tree), Optimise.NOT)
-_is_collapsed = kernel(is_collapsed, by_size)
+_is_collapsed = kernel(is_collapsed, for_data)
 
 
 def with_trajectory(geodesic: Geodesic) -> Geodesic:
@@ -189,8 +190,8 @@ def network_of(problem: Problem, weights: WeightPath, finite: bool) -> Network:
 @kernel
 def _layers_along(geodesic: Geodesic, steps: Steps) -> WeightPath:
     problem, path = geodesic.problem, Path.from_weights(geodesic.weights, geodesic.problem.depth)
-    survey = path.mesh.bisected()
-    mesh = steps.along(problem, survey, _along(geodesic, _state, survey.nodes).mT, _PLACEMENT_RATE)
+    halved = path.mesh.bisected()
+    mesh = steps.along(problem, halved, _along(geodesic, _state, halved.nodes).mT, _PLACEMENT_RATE)
     waypoints = _along(geodesic, _state, mesh.nodes[1:]).mT
     return following(problem, Euler(), path.onto(mesh, 0), waypoints).weights(problem.depth)
 

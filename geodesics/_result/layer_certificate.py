@@ -10,6 +10,7 @@ from geodesics._discrete.passes import Passes, Path
 from geodesics._discrete.schemes import Euler
 from geodesics._model.activations import Activation, ReLU, smoothed
 from geodesics._model.chunks import gathered
+from geodesics._model.compiling import for_certificate
 from geodesics._model.dynamics import Moments
 from geodesics._model.problem import Problem
 from geodesics._model.weights import WeightPath
@@ -20,14 +21,13 @@ from geodesics._result.certificate import (
     Trajectory,
     Verified,
     extent,
-    for_passes,
     judged,
     relative_residual,
 )
 from solvekit import kernel, replace
 
 
-@partial(kernel, optimise=for_passes)
+@partial(kernel, optimise=for_certificate)
 def measure_layers(problem: Problem, weights: WeightPath, request: Request) -> Measurement:
     path = Path.from_weights(weights, problem.depth)
 

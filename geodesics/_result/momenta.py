@@ -23,13 +23,13 @@ from geodesics._model.activations import smoothed
 from geodesics._model.chunks import gathered
 from geodesics._model.integrate import State
 from geodesics._model.problem import Problem
-from geodesics._model.weights import WeightPath, on_host
+from geodesics._model.weights import WeightPath
 from geodesics._result.certificate import Imbalance, Request
 from geodesics._result.geodesic import Geodesic
 from geodesics._result.layer_certificate import measure_layers
 from geodesics._result.path_certificate import measure_path
 from geodesics._result.pieces import Pieces, gradient_work, staged
-from solvekit import Iterate, Sketch, conjugate_gradients, kernel, repeat, replace, when
+from solvekit import Iterate, Sketch, conjugate_gradients, kernel, on_host, repeat, replace, when
 
 # What conjugate gradients may leave, as a share of ‖δ‖. The first adds only 8% to the residual, so
 # the second is asked for only within a cheap share of the steps.

@@ -14,6 +14,7 @@ from jaxtyping import Array, ArrayLike, Float
 from geodesics._discrete.gauss_newton import COPIES
 from geodesics._model.activations import ReLU, smoothed
 from geodesics._model.chunks import gathered
+from geodesics._model.compiling import for_certificate, for_data
 from geodesics._model.dynamics import Moments
 from geodesics._model.integrate import Accuracy, Interval, State
 from geodesics._model.problem import Problem
@@ -25,9 +26,7 @@ from geodesics._result.certificate import (
     Request,
     Trajectory,
     Verified,
-    by_size,
     extent,
-    for_passes,
     judged,
     relative_residual,
 )
@@ -53,7 +52,7 @@ def accuracy_for(problem: Problem, error: ArrayLike) -> Accuracy:
     return Accuracy(states, jnp.clip(3e-4 * error, floor, 1e-4))
 
 
-@partial(kernel, optimise=by_size)
+@partial(kernel, optimise=for_data)
 def _tolerances(problem: Problem, error: ArrayLike, fitted: ArrayLike) -> Accuracy:
     """Those of each pass."""
     # Then `error` is that of the mesh alone, and the true one is usually a few times more.
@@ -166,7 +165,7 @@ def _imbalance(problem: Problem, weights: WeightPath, moments: Moments) -> Imbal
     )
 
 
-@partial(kernel, optimise=by_size)
+@partial(kernel, optimise=for_data)
 def _concluded(
     problem: Problem, weights: WeightPath, request: Request, finals: Array, moments: Moments
 ) -> tuple[tuple[Array, Array, Certificate], Imbalance]:
@@ -183,7 +182,7 @@ def _measured(
     return Measurement(Verified(*found, trajectory), imbalance, rounded)
 
 
-_measured_at_once = kernel(_measured, for_passes)
+_measured_at_once = kernel(_measured, for_certificate)
 
 
 def measure_path(

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from geodesics._model.activations import describe
-from geodesics._model.chunks import survey_size
+from geodesics._model.chunks import subsample_size
 from geodesics._model.collapse import awkward_scale, gain_of_direction, price_of_direction
 from geodesics._result.certificate import RESOLVED_SHIFT, RESOLVED_STATIONARITY, Certificate
 
@@ -110,7 +110,7 @@ def summary_rows(geodesic: "Geodesic") -> dict[str, str]:
         rows["objective J"] = f"{geodesic.objective:.{9 if problem.dtype == np.float64 else 5}g}"
     elif not outcome.failed:
         rows["unchecked"] = UNCHECKED
-        samples = survey_size(problem)
+        samples = subsample_size(problem)
         rows["objective J"] = f"about {geodesic.objective:.4g}, estimated from {samples} samples"
     rows |= {
         "problem": (

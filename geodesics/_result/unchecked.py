@@ -9,7 +9,7 @@ from geodesics._base.outcome import Reason
 from geodesics._discrete.moves import with_width
 from geodesics._discrete.passes import Passes, Path
 from geodesics._discrete.schemes import Euler, RungeKutta4
-from geodesics._model.chunks import drawn, survey_size
+from geodesics._model.chunks import drawn, subsample_size
 from geodesics._model.problem import Problem
 from geodesics._result.certificate import Certificate, Trajectory, Verified
 from geodesics._result.geodesic import Geodesic, assemble
@@ -53,9 +53,9 @@ def rough_outputs(
 def _estimated(problem: Problem, best: Best, tol: Array, reason: Array) -> Geodesic:
     best = with_dtype(best, problem.dtype)
     path, smoothing = with_width(best.path, problem.width), best.smoothing
-    if problem.shards or survey_size(problem) < problem.samples:
-        # Not the survey's own samples, which a draft has been fitted to.
-        problem = drawn(problem, survey_size(problem), jax.random.key(1))
+    if problem.shards or subsample_size(problem) < problem.samples:
+        # Not the subsample's own samples, which a draft has been fitted to.
+        problem = drawn(problem, subsample_size(problem), jax.random.key(1))
     passes = _passes(problem, path, best.finite)
     certificate = replace(Certificate.blank(tol.dtype, best.finite), tol=tol, smoothing=smoothing)
     ends = Trajectory.none(tol.dtype)._replace(final=passes.final)

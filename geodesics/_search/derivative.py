@@ -17,7 +17,7 @@ from jaxtyping import Array
 from geodesics._discrete.hessian import hessian, passes_along, path_of
 from geodesics._discrete.passes import Path, Variables
 from geodesics._discrete.preconditioner import kronecker_preconditioner
-from geodesics._model.chunks import survey
+from geodesics._model.chunks import subsample
 from geodesics._model.problem import Problem
 from geodesics._result.certificate import Trajectory
 from geodesics._result.geodesic import Geodesic
@@ -56,7 +56,7 @@ def _attach_jvp(primals: tuple, tangents: tuple) -> tuple[Geodesic, Geodesic]:
 def _envelope(problem: Problem, geodesic: Geodesic, moves_activation: bool) -> Array:
     """A function of the problem with the same first derivatives as the optimal J."""
     fixed, (_, momenta, final, _) = geodesic.problem, geodesic.trajectory
-    first = geodesic.certificate.vouched(geodesic.B(0.0).T)
+    first = geodesic.certificate.if_resolved(geodesic.B(0.0).T)
     last = momenta[geodesic.weights.mesh.count - 1]
     # The momenta are those of the shifted targets, and so must the cost's own slopes be.
     targets = problem.targets + lax.stop_gradient(fixed.target_shift(final, last))
@@ -70,7 +70,7 @@ def _envelope(problem: Problem, geodesic: Geodesic, moves_activation: bool) -> A
         moved = replace(fixed, activation=problem.activation)
         path = path_of(geodesic.weights, fixed.depth, geodesic.finite)
         passes = passes_along(moved, geodesic.certificate.smoothing, path, True)
-        value -= fixed.weight_decay * jnp.sum(geodesic.certificate.vouched(last) * passes.final)
+        value -= fixed.weight_decay * jnp.sum(geodesic.certificate.if_resolved(last) * passes.final)
     return value
 
 
@@ -114,7 +114,7 @@ def _inverse_hessian(geodesic: Geodesic, path: Path, right: Variables) -> Variab
     """By conjugate gradients; NaN unless the path is certified and they converge."""
     problem, smoothing = geodesic.problem, geodesic.certificate.smoothing
     product, eps = hessian(problem, smoothing, path), float(jnp.finfo(problem.dtype).eps)
-    passes = passes_along(survey(problem), smoothing, path, False)
+    passes = passes_along(subsample(problem), smoothing, path, False)
     preconditioner = kronecker_preconditioner(passes, jax.random.key(0))
     size = jnp.maximum(jnp.max(jnp.abs(right)), jnp.finfo(problem.dtype).tiny)
     unit = jnp.where(geodesic.certified, right / size, 0)

@@ -19,7 +19,7 @@ _REFRESH_EVERY, _FIRST_EAGER_REFRESH = 50, 12
 
 
 class Optimiser(NamedTuple):
-    """A sketch holds samples, which a checkpoint must not, so `anchor` tells how to make it again."""
+    """A sketch holds samples, which a checkpoint must not, so `anchor` tells how to remake it."""
 
     variables: Variables  # in the shapes of the plan's last level
     descent: Descent
@@ -52,13 +52,9 @@ class Task(NamedTuple):
         return over & (evaluations > 0)
 
     def advanced(self, optimiser: Optimiser, pause: Scalar | None = None) -> Optimiser:
-        """Until the stage ends, the next preconditioner is due, or the evaluations reach `pause`."""
-        problem, level, stage, anchored = (
-            self.problem,
-            self.level,
-            self.record.stage,
-            optimiser.anchored,
-        )
+        """Until the stage ends, a preconditioner is due, or the evaluations reach `pause`."""
+        problem, level, stage = self.problem, self.level, self.record.stage
+        anchored = optimiser.anchored
         metric = optimiser.metric or kernels.preconditioner(
             problem,
             level if level.rows else self.factored,

@@ -9,13 +9,13 @@ from geodesics._base.outcome import Reason
 from geodesics._discrete.level import Level
 from geodesics._discrete.passes import Passes, Path
 from geodesics._discrete.setting import Setting
-from geodesics._model.chunks import survey
+from geodesics._model.chunks import subsample
+from geodesics._model.compiling import for_data
 from geodesics._model.problem import Problem
 from geodesics._result.geodesic import Geodesic
 from geodesics._result.pieces import Pieces
 from geodesics._result.unchecked import Best
 from geodesics._search import policy, tuning
-from geodesics._search.kernels import once
 from geodesics._search.method import Run, Status
 from geodesics._search.minimisation import Minimisation, Request, quietly
 from geodesics._search.plan import Plan, reduced
@@ -35,7 +35,7 @@ class Drafted(Run):
     @classmethod
     @quietly
     def before(cls, whole: Minimisation, plan: Plan, request: Request) -> Run:
-        """The draft starts where the search would, unless that is a network that has been trained."""
+        """The draft starts where the search would, unless that is a trained network."""
         problem, warm = _reduced(whole.problem), request.inspects
         wanted = whole.facts.valid & (np.finfo(problem.dtype).eps * whole.facts.amplification < 0.1)
         if warm:
@@ -144,12 +144,12 @@ class Drafted(Run):
         return self.whole.resumed(snapshot)
 
 
-_reduced = kernel(reduced, once)
+_reduced = kernel(reduced, for_data)
 
 
-@partial(kernel, optimise=once)
+@partial(kernel, optimise=for_data)
 def _cost(problem: Problem, level: Level, setting: Setting, path: Path) -> Array:
-    passes = Passes(survey(setting.apply(problem)), level.scheme, level.fit(path))
+    passes = Passes(subsample(setting.apply(problem)), level.scheme, level.fit(path))
     return passes.problem.cost(passes.final)
 
 

@@ -88,9 +88,8 @@ def searched(
                 run = run.certified(pace.pieces(*status.size, "certifying"))
             else:
                 pace.require(status.step_work)
-                if math.isfinite(left) and not (
-                    checkpoint or stopping
-                ):  # else a later run has time
+                # With a checkpoint, a later run has time for what this one leaves.
+                if math.isfinite(left) and not (checkpoint or stopping):
                     run = run.paced(pace.speed * left)
                 run = _round(run, status, pace, min(max(left, 0.01), _ROUND_SECONDS))
             if checkpoint:

@@ -9,15 +9,16 @@ from jaxtyping import Array, PRNGKeyArray
 
 from geodesics._discrete.level import Level
 from geodesics._discrete.moves import Motion, needed_growth
-from geodesics._discrete.passes import Passes, Path, Variables, evaluate, for_passes, for_path
+from geodesics._discrete.passes import Passes, Path, Variables, evaluate, for_path
 from geodesics._discrete.preconditioner import kronecker_preconditioner
 from geodesics._discrete.refinement import MeshErrors, estimate_errors
 from geodesics._discrete.schemes import Gauss
 from geodesics._discrete.setting import Setting
 from geodesics._discrete.sketch import path_sketch
 from geodesics._discrete.transfer import is_misplaced
-from geodesics._model.chunks import averaged, survey
+from geodesics._model.chunks import averaged, subsample
 from geodesics._model.collapse import is_collapsed, is_wasteful, live_directions
+from geodesics._model.compiling import for_data, for_passes
 from geodesics._model.problem import Problem
 from geodesics._search import tuning
 from geodesics._search.record import Review
@@ -28,12 +29,7 @@ def _often(problem: Problem, level: Level, *_: object) -> Optimise:
     return Optimise.FULLY if level.is_large(problem) else Optimise.QUICKLY
 
 
-def once(problem: Problem, *_: object) -> Optimise:
-    """For a kernel that reads the data a few times in each attempt."""
-    return Optimise.for_size(problem.samples * problem.width // 4)
-
-
-@partial(kernel, optimise=once)
+@partial(kernel, optimise=for_data)
 def measured(problem: Problem, leak: Array) -> dict[str, Array]:
     """The facts of a problem, and J of the network that only lets a share of its inputs leak."""
     return {
@@ -58,7 +54,9 @@ def preconditioner(
     problem, path, key = setting.apply(problem), level.fit(path), jax.random.fold_in(key, number)
     if level.rows:
         return path_sketch(problem, path, level.rows, key)
-    return kronecker_preconditioner(Passes(survey(problem), level.scheme, path), key, level.damping)
+    return kronecker_preconditioner(
+        Passes(subsample(problem), level.scheme, path), key, level.damping
+    )
 
 
 class Standing(NamedTuple):
@@ -81,7 +79,7 @@ def descended(
     target: Array,
     until: Array,
 ) -> tuple[Descent, Variables, Standing]:
-    """Go on until the target or so many evaluations in all. `path` gives the mesh and the shapes."""
+    """Go on to the target, or to so many evaluations in all. `path` gives the mesh and shapes."""
     problem, mesh = setting.apply(problem), path.mesh
 
     def gradient(descent: Descent) -> Array:
@@ -118,11 +116,11 @@ def reviewed(
     posed, path, scheme = setting.apply(problem), level.fit(path), level.scheme
     explores = not isinstance(scheme, Gauss)  # a polish changes neither depth nor rank
     if level.steps:  # a finite network is its own problem, and its mesh misses nothing
-        passes, findings = Passes(survey(posed), scheme, path), None
+        passes, findings = Passes(subsample(posed), scheme, path), None
         objective = refined = averaged(lambda chunk: passes.over(chunk).objective, posed)
         errors, misplaced = (0 * objective,) * 2, is_misplaced(passes, level.steps)
     else:
-        passes, misplaced = Passes(survey(posed), scheme, path.bisected()), jnp.bool(False)
+        passes, misplaced = Passes(subsample(posed), scheme, path.bisected()), jnp.bool(False)
         objective, refined, local = estimate_errors(posed, path, passes)
         errors = jnp.linalg.norm(local.weights), jnp.sum(local.states)
         motion = Motion.of(passes.problem, path, passes.states[1::2]) if explores else None
@@ -130,7 +128,7 @@ def reviewed(
 
     score = refined
     if sharpens:
-        passes = Passes(survey(problem), scheme, passes.path)
+        passes = Passes(subsample(problem), scheme, passes.path)
         score = averaged(lambda chunk: passes.over(chunk).objective, problem)
     rank, collapsed, wasteful = jnp.int32(0), jnp.bool(False), jnp.bool(False)
     if explores:

@@ -1,4 +1,4 @@
-"""A run of the direct method. It does what the policy orders, and shows the policy what came of it."""
+"""A run of the direct method. It does what the policy orders, and shows it what came of that."""
 
 import functools
 from typing import NamedTuple
@@ -166,9 +166,8 @@ class Minimisation(Run):
     ) -> tuple[Review, Findings | None]:
         level = self.plan.first if level.rows else level
         review, findings = kernels.reviewed(self.problem, level, setting, path, self.sharpens)
-        return on_host(review)._replace(
-            smoothing=setting.smoothing, intervals=path.mesh.count
-        ), findings
+        review = on_host(review)._replace(smoothing=setting.smoothing, intervals=path.mesh.count)
+        return review, findings
 
     def _after(self, level: Level, optimiser: Optimiser) -> "Minimisation":
         """Review the stage that has ended, ask the policy for the next, and prepare its path."""
@@ -287,10 +286,8 @@ class Minimisation(Run):
     def advanced(self, evaluations: int) -> "Minimisation":
         if self.record.phase == Phase.INSPECT:
             return self._inspected()
-        task, optimiser = (
-            self.task(self.level),
-            self.optimiser or Optimiser.at(self.path, self.level),
-        )
+        task = self.task(self.level)
+        optimiser = self.optimiser or Optimiser.at(self.path, self.level)
         pause = optimiser.standing.evaluations + np.int32(evaluations)
         while not task.finished(optimiser):
             if optimiser.standing.evaluations >= pause:

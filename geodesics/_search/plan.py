@@ -12,7 +12,7 @@ from geodesics._discrete.preconditioner import CAUTIOUS, EAGER
 from geodesics._discrete.schemes import Gauss, RungeKutta4
 from geodesics._discrete.sketch import sketch_rows
 from geodesics._model.activations import NAMED, ReLU
-from geodesics._model.chunks import per_device, survey
+from geodesics._model.chunks import per_device, subsample
 from geodesics._model.problem import Problem
 from geodesics._model.steps import Steps
 from solvekit import is_traced, with_dtype
@@ -117,6 +117,6 @@ def reduced(problem: Problem) -> Problem:
     The early work finds which directions to carry, and that needs none of them in full.
     """
     enough = 16 * math.ceil(_NEURONS_PER_COLUMN * problem.data_width / 16)
-    small = survey(problem).narrowed(min(problem.width, max(enough, _NARROWEST_DRAFT)))
+    small = subsample(problem).narrowed(min(problem.width, max(enough, _NARROWEST_DRAFT)))
     # A user's activation may insist on double precision.
     return with_dtype(small, jnp.float32) if type(problem.activation) in NAMED.values() else small

@@ -1,4 +1,4 @@
-"""All that the policy sees and says. These are scalars: NumPy's on the host, and JAX's in a trace."""
+"""All that the policy sees and says: scalars, NumPy's on the host and JAX's in a trace."""
 
 import enum
 from typing import Any, NamedTuple

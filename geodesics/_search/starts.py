@@ -1,4 +1,4 @@
-"""The path from which a stage starts. Meshes are made in NumPy on the host, and weights in kernels."""
+"""The path from which a stage starts. On the host, NumPy makes meshes and kernels make weights."""
 
 from functools import partial
 from typing import NamedTuple
@@ -18,17 +18,18 @@ from geodesics._discrete.moves import (
     pruned,
     with_width,
 )
-from geodesics._discrete.passes import Passes, Path, Variables, for_passes, for_path
+from geodesics._discrete.passes import Passes, Path, Variables, for_path
 from geodesics._discrete.refinement import remeshed
 from geodesics._discrete.schemes import Euler, RungeKutta4
 from geodesics._discrete.setting import Setting
 from geodesics._discrete.transfer import following, relayered
-from geodesics._model.chunks import survey
+from geodesics._model.chunks import subsample
+from geodesics._model.compiling import for_data, for_passes
 from geodesics._model.dynamics import on_polygon
 from geodesics._model.models import FiniteLeakyResNet, Network, weight_path
 from geodesics._model.problem import Problem
 from geodesics._model.steps import Steps
-from geodesics._search.kernels import Findings, once
+from geodesics._search.kernels import Findings
 from geodesics._search.record import Facts, Origin, Scalar, Stage
 from solvekit import Mesh, kernel, namespace, on_host, replace, select, when, with_dtype, xp
 
@@ -60,7 +61,7 @@ def constant_path(
     return Path(mesh, _constant(problem, last, *given))
 
 
-@partial(kernel, optimise=once)
+@partial(kernel, optimise=for_data)
 def _constant(
     problem: Problem,
     level: Level,
@@ -135,9 +136,9 @@ def _relayered(problem: Problem, setting: Setting, path: Path, steps: Steps, dep
 def _passes(problem: Problem, path: Path, capacity: int) -> Passes:
     """Of a subsample, along a path of either kind, with room to compare it with so many steps."""
     if path.degree == 0:
-        return Passes(survey(problem), Euler(), path)
+        return Passes(subsample(problem), Euler(), path)
     level = Level(RungeKutta4(), 2 * (path.mesh.capacity + capacity), 0)
-    return Passes(survey(problem), level.scheme, _resolved(path, level, 2 * problem.depth, 1))
+    return Passes(subsample(problem), level.scheme, _resolved(path, level, 2 * problem.depth, 1))
 
 
 def _resolved(path: Path, level: Level, depth: Scalar, degree: int) -> Path:

@@ -19,7 +19,7 @@ from geodesics._model.weights import WeightPath
 from geodesics._result.between import retraced
 from geodesics._search.layers import Layers
 from geodesics._sweep.grid import AXES, Job, Point
-from geodesics._sweep.measures import certificate_in, vouched
+from geodesics._sweep.measures import certificate_in, from_momenta
 from geodesics._sweep.paths import CERTIFIED, WEIGHTS, stacked
 from solvekit import kernel
 
@@ -133,7 +133,7 @@ def sweep_in(dataset: xr.Dataset, path: str | PathLike[str]) -> xr.Dataset:
     netcdf.require(dataset, [*_COLUMNS, *AXES], path)
     if dataset.attrs["format_version"] < 2:
         depth = dataset.depth.broadcast_like(dataset.objective).values
-        for name, values in vouched(dataset, depth, "layers" in dataset.attrs).items():
+        for name, values in from_momenta(dataset, depth, "layers" in dataset.attrs).items():
             dataset[name] = dataset[name].dims, values, {"long_name": _COLUMNS[name][1]}
         dataset.attrs["relative_gamma"] = GAMMA
     return dataset.assign_attrs(format_version=FORMAT_VERSION)

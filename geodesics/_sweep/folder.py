@@ -20,7 +20,7 @@ from geodesics._io.storage import fields_of, unfitted
 from geodesics._model.weights import WeightPath
 from geodesics._search.settings import Settings, require_same
 from geodesics._sweep.grid import Job
-from geodesics._sweep.measures import Record, vouched
+from geodesics._sweep.measures import Record, from_momenta
 
 FORMAT, FORMAT_VERSION = "representation-geodesic-sweep-folder", 2
 
@@ -39,7 +39,7 @@ class Folder:
         values, arrays = read_arrays(self._file(job), "a point of a sweep")
         if "objective" in values and "shift" not in values:  # of format version 1
             values |= unfitted(values)
-            values |= vouched(values, job.point.depth, values["finite"])
+            values |= from_momenta(values, job.point.depth, values["finite"])
         return Record(values, WeightPath(**arrays) if arrays else None)  # pyright: ignore
 
     def has(self, job: Job) -> bool:

@@ -63,13 +63,13 @@ def certificate_in(values: Mapping[Any, Any], finite: bool, dtype: DTypeLike) ->
     return Certificate(**{name: np.asarray(values[name], dtype) for name in names}, finite=finite)  # pyright: ignore
 
 
-def vouched(values: Mapping[Any, Any], depth: Any, finite: bool) -> dict[str, np.ndarray]:
+def from_momenta(values: Mapping[Any, Any], depth: Any, finite: bool) -> dict[str, np.ndarray]:
     """H and the range of −2H/D as today's certificate gives them, from a sweep's stored values."""
     H = np.asarray(values["unchecked_hamiltonian"])
     certificate = certificate_in(values, finite, H.dtype)
     with jax.enable_x64():  # a sweep opens in any precision, and keeps its own
         found = {
-            "hamiltonian": certificate.vouched(H),
+            "hamiltonian": certificate.if_resolved(H),
             "rank_range": certificate.rank_range(H, depth),
         }
     return {name: np.asarray(value, H.dtype) for name, value in found.items()}

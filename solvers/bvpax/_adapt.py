@@ -98,7 +98,7 @@ def _choose(state: State, seen: Review, excess: refine.Demand) -> _Choice:
     resolved = converged & (jnp.max(excess) <= 1)
     halve = resolved & state.at_goal & (mesh.count <= refine.room(mesh))
     advance = resolved & ~state.at_goal
-    crowded = ((state.counts.full >= _MOST.full) | seen.cornered) & ~halve & ~advance
+    crowded = ((state.counts.full >= _MOST.full) | seen.unsplittable) & ~halve & ~advance
     diverged = ~converged & ~stiff
     retry = diverged & state.at_goal & ~state.homotopy.anchored & ~crowded
     retry &= state.counts.retries < _MOST.retries

@@ -26,7 +26,7 @@ class Review(NamedTuple):
     stiffness: Demand  # the splitting that the fast modes need, whatever the error
     unresolved: Demand  # local errors of the probe of the conditioning
     plausible: Bool[Array, ""]  # whether the iterate is a fair start on another mesh
-    cornered: Bool[Array, ""]  # whether the worst interval is too short to split
+    unsplittable: Bool[Array, ""]  # whether the worst interval is too short to split
     noisy: Bool[Array, ""]  # whether the problem is far too ill-conditioned on this mesh
     verified: Bool[Array, ""]
     hopeless: Bool[Array, ""]
@@ -71,7 +71,7 @@ def review(task: Task, state: State, residual: Values, jacobian: Jacobian) -> Re
     unstarted = (undefined.any() | ~jnp.isfinite(residual[0, 0]).all()) & (state.found.meshes == 0)
     worst = jnp.argmax(jnp.where(undefined.any(), undefined, errors.local))
     shortest = mesh.lengths[worst] < 4 * task.system.resolution(mesh)[worst]
-    cornered = converged & shortest & (errors.local[worst] > 1)
+    unsplittable = converged & shortest & (errors.local[worst] > 1)
 
     # The conditioning of an iterate that has run away says nothing of the problem's.
     near = jnp.all(jnp.abs(residual) <= 0.01 * jacobian.magnitude.max(axis=0))
@@ -79,7 +79,7 @@ def review(task: Task, state: State, residual: Values, jacobian: Jacobian) -> Re
     noisy &= converged | near | (state.newton.iterations == 1)
     checked = converged & earlier.is_coarser
     believable = condition.agrees_with(earlier.amplification, task.method) & (excess <= 1)
-    drowned = ~converged & near & state.at_goal & (errors.local[worst] <= 1)
+    stalled_at_goal = ~converged & near & state.at_goal & (errors.local[worst] <= 1)
     return Review(
         errors=errors,
         error=jnp.where(checked, error * tol, jnp.inf),
@@ -88,14 +88,14 @@ def review(task: Task, state: State, residual: Values, jacobian: Jacobian) -> Re
         stiffness=stiffness,
         unresolved=(converged & state.at_goal) * unresolved,
         plausible=converged & plausible,
-        cornered=cornered,
+        unsplittable=unsplittable,
         noisy=noisy & singular & (excess > 10) & plausible & (converged | near),
         verified=checked & believable & (error <= 1),
-        hopeless=unstarted | (noisy & (checked | drowned)),
+        hopeless=unstarted | (noisy & (checked | stalled_at_goal)),
         diagnosis=first(
             (unstarted, RESULTS.non_finite),
             (noisy & singular, RESULTS.singular),
-            (noisy | cornered, RESULTS.precision),
+            (noisy | unsplittable, RESULTS.precision),
             (converged | jnp.any(stiffness > 1), RESULTS.node_limit),
             otherwise=RESULTS.no_convergence,
         ),

@@ -47,10 +47,13 @@ def _options(optimise: Optimise) -> dict[str, Any] | None:
     return options
 
 
+def _transformed() -> bool:
+    return type(find_top_trace(())).__name__ != "EvalTrace"
+
+
 def tracing() -> bool:
     """Whether the caller is being staged out, as under `jit`, even if its values are concrete."""
-    transformed = type(find_top_trace(())).__name__ != "EvalTrace"  # which is quicker to tell
-    return transformed and is_traced(jax.device_put(False))
+    return _transformed() and is_traced(jax.device_put(False))
 
 
 class _Shape(NamedTuple):
@@ -115,7 +118,7 @@ def kernel(
     @functools.wraps(function)
     def compiled(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
         outline, arrays = _split((args, kwargs))
-        if is_traced(arrays) or tracing():  # only an outermost `jit` takes options
+        if _transformed():  # only an outermost `jit` takes options
             chosen = Optimise.FULLY
         else:
             chosen = optimise(*args) if callable(optimise) else optimise

@@ -121,12 +121,13 @@ class Descent(NamedTuple):
     point: Point
     memory: Memory
     evaluations: Int[Array, ""]  # before the first, `point` has no value or gradient
+    iterations: Int[Array, ""]
     failures: Int[Array, ""]  # of the line search, in a row
 
     @classmethod
     def at(cls, x: Vector, pairs: int) -> "Descent":
         unevaluated = Point(x, jnp.full((), jnp.inf, x.dtype), jnp.zeros_like(x))
-        return cls(unevaluated, Memory.empty(pairs, x), jnp.int32(0), jnp.int32(0))
+        return cls(unevaluated, Memory.empty(pairs, x), *[jnp.int32(0)] * 3)
 
     @property
     def stuck(self) -> Bool[Array, ""]:
@@ -164,6 +165,7 @@ def minimise(
             select(new_start | accepted, trial, old),
             memory.push(trial.x - old.x, trial.gradient - old.gradient, accepted).cleared(failed),
             descent.evaluations + active,
+            descent.iterations + accepted,
             jnp.where(accepted, 0, descent.failures + failed),
         )
         line = line._replace(trials=line.trials * (searching & ~accepted & ~failed))

@@ -26,8 +26,8 @@ def small_chunks(monkeypatch):
         ("FEWEST_SAMPLES", 11),
     ):
         monkeypatch.setattr(chunks, f"_{name}", value)
-    monkeypatch.setattr(chunks, "_SURVEY_SAMPLES", 20)
-    monkeypatch.setattr(chunks, "_SURVEY_PER_NEURON", 1)
+    monkeypatch.setattr(chunks, "_SUBSAMPLE_SIZE", 20)
+    monkeypatch.setattr(chunks, "_SUBSAMPLE_PER_NEURON", 1)
     assert chunks.chunk_size(PROBLEM) == 11
 
 
@@ -86,6 +86,6 @@ def test_a_survey_draws_samples_in_proportion_to_their_weights():
     weights = np.zeros(SAMPLES)
     weights[[3, 40]] = 1, 3
     index = np.arange(SAMPLES, dtype=float)
-    drawn = chunks.survey(geo.Problem(index, -index, sample_weights=weights))
+    drawn = chunks.subsample(geo.Problem(index, -index, sample_weights=weights))
     assert drawn.inputs.ravel().tolist() == [3] * 5 + [40] * 15
     np.testing.assert_array_equal(drawn.targets, -drawn.inputs)

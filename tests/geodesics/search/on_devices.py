@@ -40,7 +40,7 @@ def settled(_=None, place=geo.shard):
 
 
 def large():
-    """It has chunks, a survey and a draft, unequal weights, and none on the last device."""
+    """It has chunks, a subsample and a draft, unequal weights, and none on the last device."""
     weights = np.arange(20_001) % 3 * (np.arange(20_001) < 15_000)
     return problem(20_001, activation="relu", width=96, sample_weights=weights)
 

@@ -15,7 +15,7 @@ def smooth(inputs):
 
 
 def large_layers(inputs):
-    """With a draft, a survey and chunks."""
+    """With a draft, a subsample and chunks."""
     problem = geo.Problem(*[jnp.tile(inputs, (2000, 1))] * 2, width=100)
     return geo.solve(problem, method=geo.Layers(20, "adaptive"), throw=False).objective
 

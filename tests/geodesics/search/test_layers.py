@@ -197,8 +197,8 @@ def test_an_optimizer_sees_a_matrix_for_each_layer(name):
 def test_the_program_of_an_optimizer_does_not_grow_with_the_layers(name):
     def lines(layers):
         search = geo.Layers(layers, optimizer=OPTIMIZERS[name], epochs=5).search
-        run = jax.eval_shape(lambda: search.init(linear(), None, 1e-6, jax.random.key(0)))
-        return str(jax.make_jaxpr(search.advance)(run, 1)).count(" = ")
+        run = jax.eval_shape(lambda key: search.begin(linear(), None, 1e-6, key), jax.random.key(0))
+        return str(jax.make_jaxpr(type(run).stepped)(run, 1)).count(" = ")
 
     assert lines(300) < 1.1 * lines(8)
 

@@ -191,7 +191,9 @@ def test_a_killed_solve_goes_on_to_the_same_result(table, tmp_path):
     command += "--checkpoint", checkpoint, "--out", tmp_path / "resumed.nc"
     with started(*command) as process:
         try:
-            wait_for(lambda: checkpoint.exists() and np.load(checkpoint)["evaluations"], process)
+            wait_for(
+                lambda: checkpoint.exists() and np.load(checkpoint)["record.evaluations"], process
+            )
             process.send_signal(signal.SIGSTOP)
             rival = invoked(*command)
         finally:

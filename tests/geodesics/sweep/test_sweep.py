@@ -120,7 +120,7 @@ def test_a_neighbour_leads_to_a_minimum_that_one_start_misses(softplus_problem):
     np.testing.assert_array_equal(found.objective[~gained], np.array(alone)[~gained])
 
 
-def test_batches_compile_once_and_match_lone_solves():
+def test_batches_compile_once_and_match_single_solves():
     traces = []
 
     def activation(z):
@@ -226,7 +226,7 @@ def test_a_batch_goes_through_all_phases_together(softplus_problem):
 @pytest.mark.parametrize(
     "method", [geo.Layers(12, effort=0.05), geo.Layers(12, optimizer=optax.adam(0.001), epochs=50)]
 )
-def test_a_batch_with_a_draft_or_with_optax_matches_lone_solves(method):
+def test_a_batch_with_a_draft_or_with_optax_matches_single_solves(method):
     data = teacher(20, 3, samples=500).single_precision()
     problems = [geo.Problem(*data[:2], depth, 0.03, width=100) for depth in (3, 6)]
     found = geo.sweep(problems[0], depth=[3, 6], method=method, batch_size=2, warm_start=False)
