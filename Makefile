@@ -1,4 +1,5 @@
-PYTHON ?= python3
+# 3.14, until h5py has a build for 3.15.
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 INSTALLED := .venv/installed
 DEVELOPED := .venv/developed

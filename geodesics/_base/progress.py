@@ -3,17 +3,14 @@
 import math
 import time
 from collections.abc import Iterable
-from typing import TypeVar
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn, track
 
-_Item = TypeVar("_Item")
-
 _LOG_SECONDS = 10.0  # between lines of progress, where there is no terminal to redraw
 
 
-def tracked(items: Iterable[_Item], title: str, wanted: bool | None = None) -> Iterable[_Item]:
+def tracked[Item](items: Iterable[Item], title: str, wanted: bool | None = None) -> Iterable[Item]:
     """By default the bar shows only on a terminal."""
     console = Console(stderr=True)
     hidden = wanted is False or not (wanted or console.is_terminal)

@@ -26,7 +26,7 @@ def check_destination(out: Path, kind: Kind, *sources: Path) -> None:
         )
     try:
         replaceable = target.stat().st_size == 0 or kind.holds(target)
-    except (OSError, ValueError, KeyError):
+    except OSError, ValueError, KeyError:
         replaceable = False
     if not replaceable:
         raise ValueError(

@@ -146,7 +146,7 @@ def analysis(
     for path in paths:
         one = (_of_activations if path.suffix.lower() == ".npz" else _of_run)(path, request)
         first = next(iter(found.values()), one)
-        if not all(map(np.array_equal, one[1:], first[1:])):
+        if not all(map(np.array_equal, one[1:], first[1:], strict=True)):
             raise ValueError(f"{path} has other samples or labels than {paths[0]}.")
         if isinstance(one.source, dict):
             one = one._replace(source={n: _in(dtype, n, a) for n, a in one.source.items()})

@@ -11,19 +11,17 @@ import threading
 import traceback
 from collections.abc import Callable
 from concurrent.futures import Future, wait
-from typing import Any, TypeVar
+from typing import Any
 
 import typer
-
-_Result = TypeVar("_Result")
 
 _WORKER = "geodesics work"
 _GLANCE_SECONDS = 0.05
 
 
-def supervised(work: Callable[[], _Result], overdue: Callable[[], bool]) -> _Result | None:
+def supervised[Result](work: Callable[[], Result], overdue: Callable[[], bool]) -> Result | None:
     """The result of `work`, or None as soon as it is `overdue`."""
-    result: Future[_Result] = Future()
+    result: Future[Result] = Future()
 
     def run() -> None:
         try:

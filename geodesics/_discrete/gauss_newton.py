@@ -7,7 +7,6 @@ sample's row of S is then one outer product on each interval, which makes the sk
 
 from collections.abc import Callable
 from functools import partial
-from typing import TypeVar
 
 import equinox as eqx
 import jax
@@ -23,7 +22,6 @@ from geodesics._model.problem import Problem
 from solvekit import OuterRows, Sketch
 
 Change = Float[Array, "capacity 1 w columns"]  # of U, times the root of its interval's length
-_Row = TypeVar("_Row")
 
 COPIES = 16  # a product, and an adaptive step of A and B, keep many more arrays than a gradient
 _MOST_ROWS = 1024  # of the sketch, which finds about half as many directions
@@ -104,12 +102,12 @@ class GaussNewton(eqx.Module):
         _, answer, states = jax.jvp(last_momentum, (none,), (change,), has_aux=True)
         return states, answer
 
-    def _backward(
-        self, chunk: Problem, states: Nodes, last: State, row: Callable[[State, Array], _Row]
-    ) -> _Row:
+    def _backward[Row](
+        self, chunk: Problem, states: Nodes, last: State, row: Callable[[State, Array], Row]
+    ) -> Row:
         """`row` of the two factors of B σ(A)ᵀ, for each interval."""
 
-        def cross(i: Array, B: State) -> tuple[State, _Row]:
+        def cross(i: Array, B: State) -> tuple[State, Row]:
             A = states[i]
             B, pushed = jax.vjp(partial(self._step, chunk, i), A, jnp.zeros_like(A))[1](B)
             return B, row(self.roots[i] * pushed, features(A, chunk.activation, chunk.bias))

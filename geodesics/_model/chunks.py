@@ -7,7 +7,6 @@ each of which is a problem of its own. So is each device's part of a sharded pro
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -19,8 +18,6 @@ from geodesics._base.shards import AXIS, Shards
 from geodesics._model.problem import Problem
 from solvekit import replace
 
-_Mean = TypeVar("_Mean")
-_Each = TypeVar("_Each")
 Rows = tuple[Array, Array, Array]  # inputs, targets and weights
 
 # Of one A. A processor wants them in its cache, and an accelerator wants large products.
@@ -42,9 +39,9 @@ def chunk_size(problem: Problem, copies: int = 1) -> int:
     return math.ceil(samples / max(round(samples / ideal), 1))
 
 
-def gathered(
-    function: Callable[..., tuple[_Mean, _Each]], problem: Problem, *columns: Array, copies: int = 1
-) -> tuple[_Mean, _Each]:
+def gathered[Mean, Each](
+    function: Callable[..., tuple[Mean, Each]], problem: Problem, *columns: Array, copies: int = 1
+) -> tuple[Mean, Each]:
     """Call `function` with each chunk, its share of the weight, and its part of any `columns`.
 
     Average the first result, and join the second. Like the columns, that has the samples along its
@@ -61,13 +58,13 @@ def gathered(
     return lax.fori_loop(jnp.int32(0), count, lambda i, sums: added(sums, at(i), i), zeros)
 
 
-def on_chunk(
-    function: Callable[..., tuple[_Mean, _Each]],
+def on_chunk[Mean, Each](
+    function: Callable[..., tuple[Mean, Each]],
     problem: Problem,
     columns: tuple[Array, ...],
     size: int,
     index: Array,
-) -> tuple[_Mean, _Each]:
+) -> tuple[Mean, Each]:
     """The results for one chunk, the first of them times the chunk's share."""
     last = problem.samples - size
     start = jnp.minimum(index * size, last)
@@ -83,7 +80,7 @@ def on_chunk(
     return jax.tree.map(lambda value: share * value, mean), each
 
 
-def nothing(found: tuple[_Mean, _Each], samples: int) -> tuple[_Mean, _Each]:
+def nothing[Mean, Each](found: tuple[Mean, Each], samples: int) -> tuple[Mean, Each]:
     """Zeros to which results like one chunk's can be added."""
     mean, each = found
     return (
@@ -92,9 +89,9 @@ def nothing(found: tuple[_Mean, _Each], samples: int) -> tuple[_Mean, _Each]:
     )
 
 
-def added(
-    so_far: tuple[_Mean, _Each], found: tuple[_Mean, _Each], index: Array
-) -> tuple[_Mean, _Each]:
+def added[Mean, Each](
+    so_far: tuple[Mean, Each], found: tuple[Mean, Each], index: Array
+) -> tuple[Mean, Each]:
     def place(whole: Array, part: Array) -> Array:
         start = jnp.minimum(index * part.shape[-1], whole.shape[-1] - part.shape[-1])
         return lax.dynamic_update_slice_in_dim(whole, part, start, -1)
@@ -102,13 +99,13 @@ def added(
     return jax.tree.map(jnp.add, so_far[0], found[0]), jax.tree.map(place, so_far[1], found[1])
 
 
-def within(
-    function: Callable[..., tuple[_Mean, _Each]], copies: int
-) -> Callable[..., tuple[_Mean, _Each]]:
+def within[Mean, Each](
+    function: Callable[..., tuple[Mean, Each]], copies: int
+) -> Callable[..., tuple[Mean, Each]]:
     """The same function for a part of a problem that is itself too large for one chunk."""
 
-    def on_part(part: Problem, share: Array, *columns: Array) -> tuple[_Mean, _Each]:
-        def scaled(chunk: Problem, inner: ArrayLike, *parts: Array) -> tuple[_Mean, _Each]:
+    def on_part(part: Problem, share: Array, *columns: Array) -> tuple[Mean, Each]:
+        def scaled(chunk: Problem, inner: ArrayLike, *parts: Array) -> tuple[Mean, Each]:
             return function(chunk, share * inner, *parts)
 
         return gathered(scaled, part, *columns, copies=copies)
@@ -122,9 +119,9 @@ def _part(problem: Problem, inputs: Array, targets: Array, shares: Array) -> tup
     return problem.with_samples(inputs, targets, jnp.where(share > 0, shares, 1)), share
 
 
-def _on_each_device(
-    function: Callable[..., tuple[_Mean, _Each]], problem: Problem, *more: Array
-) -> tuple[_Mean, _Each]:
+def _on_each_device[Mean, Each](
+    function: Callable[..., tuple[Mean, Each]], problem: Problem, *more: Array
+) -> tuple[Mean, Each]:
     """The first result is to be the same on all devices. The second, like `more`, is in rows."""
     assert problem.shards
     rest = replace(problem, inputs=None, targets=None, sample_weights=None)
@@ -137,12 +134,12 @@ def _on_each_device(
     )(rest, (problem.inputs, problem.targets, problem.shares, *more))
 
 
-def _gathered_over_devices(
-    function: Callable[..., tuple[_Mean, _Each]], problem: Problem, columns: tuple, copies: int
-) -> tuple[_Mean, _Each]:
+def _gathered_over_devices[Mean, Each](
+    function: Callable[..., tuple[Mean, Each]], problem: Problem, columns: tuple, copies: int
+) -> tuple[Mean, Each]:
     """Each device works alone, with its own steps, up to one sum at the end."""
 
-    def on_device(part: Problem, share: Array, *rows: Array) -> tuple[_Mean, _Each]:
+    def on_device(part: Problem, share: Array, *rows: Array) -> tuple[Mean, Each]:
         mean, each = within(function, copies)(part, share, *map(jnp.transpose, rows))
         mean = lax.psum(jax.tree.map(lambda value: share * value, mean), AXIS)
         return mean, jax.tree.map(jnp.transpose, each)
@@ -151,7 +148,7 @@ def _gathered_over_devices(
     return mean, jax.tree.map(jnp.transpose, each)
 
 
-def averaged(function: Callable[[Problem], _Mean], problem: Problem, copies: int = 1) -> _Mean:
+def averaged[Mean](function: Callable[[Problem], Mean], problem: Problem, copies: int = 1) -> Mean:
     """`function(problem)`, for a function that is a weighted mean over the samples."""
     return gathered(lambda chunk, _: (function(chunk), None), problem, copies=copies)[0]
 

@@ -1,7 +1,7 @@
 """A flow at given times, by diffrax."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import diffrax
 import jax
@@ -13,8 +13,6 @@ from jaxtyping import Array, ArrayLike
 from geodesics._base.outcome import SolveError
 from solvekit import is_traced
 
-_State = TypeVar("_State")
-
 _MAX_STEPS = 200_000
 
 
@@ -24,15 +22,15 @@ def checked_times(name: str, times: Any, dtype: DTypeLike) -> Array:
     return jnp.asarray(times, dtype)
 
 
-def integrated(
-    field: Callable[[Array, _State], _State],
-    start: _State,
+def integrated[State](
+    field: Callable[[Array, State], State],
+    start: State,
     times: Array,
     tol: float | None = None,
     size: ArrayLike = 1.0,
     adjoint: diffrax.AbstractAdjoint | None = None,
     max_steps: int = _MAX_STEPS,
-) -> _State:
+) -> State:
     """The states, with the times' shape in front. They are NaN where the integration fails.
 
     Entries below `size` are held to an absolute error of `tol` times that.
@@ -60,7 +58,7 @@ def integrated(
     return jax.tree.map(arranged, solution.ys)
 
 
-def reached(states: _State) -> _State:
+def reached[State](states: State) -> State:
     """Raise if concrete states show that their integration failed."""
     if not is_traced(states) and not all(np.isfinite(x).all() for x in jax.tree.leaves(states)):
         raise SolveError("The flow blew up, or needs too many steps. Go less far, or raise tol.")

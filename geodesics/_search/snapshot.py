@@ -1,6 +1,6 @@
 """What a checkpoint holds of a run: a core that any release can use, and optional parts."""
 
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,6 @@ from geodesics._discrete.passes import Path
 from geodesics._result.history import History
 from solvekit import Mesh
 
-_Tree = TypeVar("_Tree")
 Arrays = dict[str, np.ndarray]
 
 _ADDED_DTYPE = 2  # NumPy's `isbuiltin` for one that a library has registered
@@ -42,7 +41,7 @@ class Snapshot(NamedTuple):
     def history(self) -> History:
         return History(*(self.arrays[f"history.{name}"] for name in History.__dataclass_fields__))
 
-    def part(self, name: str, like: _Tree) -> _Tree | None:
+    def part[Tree](self, name: str, like: Tree) -> Tree | None:
         """An optional part, if all of it is there with the shapes of `like`."""
         wanted = _arrays({name: like})
         if all(
@@ -51,7 +50,7 @@ class Snapshot(NamedTuple):
             return self.leafwise(name, like)
         return None
 
-    def leafwise(self, name: str, like: _Tree) -> _Tree:
+    def leafwise[Tree](self, name: str, like: Tree) -> Tree:
         """`like`, with the stored values of all leaves that fit. A number fits any shape."""
 
         def filled(place: tuple, leaf: Any) -> Any:

@@ -4,7 +4,7 @@ import contextlib
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import equinox as eqx
 import jax
@@ -15,8 +15,7 @@ from geodesics._sweep.batch import Batch, Study, room, solved
 from geodesics._sweep.grid import Point
 from geodesics._sweep.measures import Record
 
-_Label = TypeVar("_Label")
-Results = Iterator[tuple[_Label, list[Record] | Exception]]
+type Results[Label] = Iterator[tuple[Label, list[Record] | Exception]]
 
 # What a batch can die of by no fault of the sweep. Anything else is the caller's to see.
 _ACCIDENTS = jax.errors.JaxRuntimeError, MemoryError
@@ -29,7 +28,7 @@ class Workers(Protocol):
 
     def room(self, point: Point) -> tuple[int, int]: ...
 
-    def solved(self, batches: Iterable[tuple[_Label, Batch]]) -> Results[_Label]:
+    def solved[Label](self, batches: Iterable[tuple[Label, Batch]]) -> Results[Label]:
         """In the order in which they end."""
         ...
 
@@ -44,7 +43,7 @@ class ThisProcess:
     def room(self, point: Point) -> tuple[int, int]:
         return room(self.study, point)
 
-    def solved(self, batches: Iterable[tuple[_Label, Batch]]) -> Results[_Label]:
+    def solved[Label](self, batches: Iterable[tuple[Label, Batch]]) -> Results[Label]:
         for label, batch in batches:
             try:
                 yield label, solved(self.study, batch, self.look)
@@ -110,7 +109,7 @@ class Cluster:
             pass
         return future.result()
 
-    def solved(self, batches: Iterable[tuple[_Label, Batch]]) -> Results[_Label]:
+    def solved[Label](self, batches: Iterable[tuple[Label, Batch]]) -> Results[Label]:
         from distributed import KilledWorker
 
         waiting, running = iter(batches), {}

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -22,7 +22,6 @@ from geodesics.fields._kernels import pointwise_kernel
 from solvekit import is_traced, kernel, replace
 
 Field = Callable[[Array], Array]
-_Field = TypeVar("_Field", bound=Field)
 
 _STEPS_AT_ONCE = 100
 
@@ -105,8 +104,8 @@ def _loss(field: Field, clean: Array, noise: Array, key: PRNGKeyArray) -> Float[
     return jnp.mean(jnp.sum((clean - denoise(field, noisy, noise)) ** 2, axis=-1))
 
 
-def fit_denoiser(
-    field: _Field,
+def fit_denoiser[F: Field](
+    field: F,
     data: Any,
     noise: ArrayLike,
     *,
@@ -115,7 +114,7 @@ def fit_denoiser(
     batch_size: int = 256,
     optimizer: optax.GradientTransformation | None = None,
     progress: bool | None = None,
-) -> _Field:
+) -> F:
     """Train a field on `denoising_loss`, with fresh noise at each step.
 
     Args:

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -14,11 +14,8 @@ from jaxtyping import Array, ArrayLike, Int
 
 from solvekit._numpy import is_traced, namespace
 
-_State = TypeVar("_State")
-_Module = TypeVar("_Module", bound=eqx.Module)
 
-
-def when(condition: ArrayLike, update: Callable[[_State], _State], state: _State) -> _State:
+def when[State](condition: ArrayLike, update: Callable[[State], State], state: State) -> State:
     """`update(state)` if the condition holds, and `state` otherwise."""
     if not is_traced(condition):
         return update(state) if condition else state
@@ -30,9 +27,9 @@ def when(condition: ArrayLike, update: Callable[[_State], _State], state: _State
     )[1]
 
 
-def repeat(
-    condition: Callable[[_State], ArrayLike], update: Callable[[_State], _State], state: _State
-) -> _State:
+def repeat[State](
+    condition: Callable[[State], ArrayLike], update: Callable[[State], State], state: State
+) -> State:
     """`update` the state while the condition holds. On the host, the loop is not compiled."""
     if is_traced(state):
         return lax.while_loop(condition, update, state)
@@ -41,31 +38,31 @@ def repeat(
     return state
 
 
-def select(condition: ArrayLike, if_true: _State, if_false: _State) -> _State:
+def select[State](condition: ArrayLike, if_true: State, if_false: State) -> State:
     """`jnp.where` for whole pytrees. One of NumPy's booleans or Python's just picks a side."""
     if isinstance(condition, bool | np.bool_):
         return if_true if condition else if_false
     return jax.tree.map(lambda a, b: a if a is b else jnp.where(condition, a, b), if_true, if_false)
 
 
-def first(*cases: tuple[ArrayLike, _State], otherwise: _State) -> _State:
+def first[State](*cases: tuple[ArrayLike, State], otherwise: State) -> State:
     """The value of the first case whose condition holds."""
     for condition, value in reversed(cases):
         otherwise = select(condition, value, otherwise)
     return otherwise
 
 
-def frozen(tree: _State) -> _State:
+def frozen[State](tree: State) -> State:
     """With no derivatives. Concrete values stay concrete, since they may set shapes."""
     return jax.tree.map(lambda leaf: lax.stop_gradient(leaf) if is_traced(leaf) else leaf, tree)
 
 
-def with_dtype(tree: _State, dtype: DTypeLike) -> _State:
+def with_dtype[State](tree: State, dtype: DTypeLike) -> State:
     """Its arrays of real numbers in another precision."""
     return jax.tree.map(lambda x: x.astype(dtype) if eqx.is_inexact_array(x) else x, tree)
 
 
-def replace(module: _Module, **changes: Any) -> _Module:
+def replace[Module: eqx.Module](module: Module, **changes: Any) -> Module:
     """A copy of a module with some fields changed, without running its `__init__`."""
     changed = copy.copy(module)
     for name, value in changes.items():
@@ -74,7 +71,7 @@ def replace(module: _Module, **changes: Any) -> _Module:
     return changed
 
 
-def typed_like(like: _State, tree: _State) -> _State:
+def typed_like[State](like: State, tree: State) -> State:
     """With the dtypes of `like`, as a loop's state must keep them."""
     return jax.tree.map(
         lambda old, new: namespace(old, new).asarray(new, old.dtype)[()], like, tree

@@ -6,16 +6,13 @@ import functools
 import threading
 from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple, ParamSpec, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax.extend.core import find_top_trace
 
 from solvekit._numpy import is_traced
-
-_Arguments = ParamSpec("_Arguments")
-_Result = TypeVar("_Result")
 
 # A program takes a few hundred memory maps, and Linux usually ends a process that has 65,530.
 _MOST_PROGRAMS = 128
@@ -105,10 +102,10 @@ def _program(function: Callable, outline: _Outline, optimise: Optimise) -> Calla
     return called
 
 
-def kernel(
-    function: Callable[_Arguments, _Result],
+def kernel[**Arguments, Result](
+    function: Callable[Arguments, Result],
     optimise: Optimise | Callable[..., Optimise] = Optimise.QUICKLY,
-) -> Callable[_Arguments, _Result]:
+) -> Callable[Arguments, Result]:
     """Compile a function for the shapes of its arrays and the values of its other arguments.
 
     Its matrix products keep the dtype's precision on any accelerator. `optimise` may be a function
@@ -116,7 +113,7 @@ def kernel(
     """
 
     @functools.wraps(function)
-    def compiled(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
+    def compiled(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         outline, arrays = _split((args, kwargs))
         if _transformed():  # only an outermost `jit` takes options
             chosen = Optimise.FULLY

@@ -1,19 +1,17 @@
 """Legendre polynomials on [0, 1], and the quadrature and collocation rules built on them."""
 
 import functools
-from typing import TypeVar
 
 import numpy as np
 from jaxtyping import Array, Float
 from numpy.polynomial import legendre
 
-_Points = TypeVar("_Points", np.ndarray, Array)
 Rule = tuple[Float[np.ndarray, " points"], Float[np.ndarray, " points"]]
 
 _leggauss = functools.cache(legendre.leggauss)
 
 
-def legendre_basis(s: _Points, degree: int) -> _Points:
+def legendre_basis[Points: (np.ndarray, Array)](s: Points, degree: int) -> Points:
     """The polynomials up to `degree` at `s`, orthonormal on [0, 1], along a new last axis."""
     xp = s.__array_namespace__()
     x = 2 * s - 1

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -16,9 +15,6 @@ from solvekit._control import select
 from solvekit._kernels import Optimise, kernel
 from solvekit._legendre import gauss_rule, legendre_basis
 from solvekit._numpy import namespace, xp
-
-_Carry = TypeVar("_Carry")
-_Row = TypeVar("_Row")
 
 
 @jax.tree_util.register_dataclass
@@ -61,20 +57,20 @@ class Mesh:
         index = library.clip(passed - 1, 0, self.count - 1)
         return index, (t - nodes[index]) / (nodes[index + 1] - nodes[index])
 
-    def scan(
+    def scan[Carry, Row](
         self,
-        cross: Callable[[Int[Array, ""], _Carry], tuple[_Carry, _Row]],
-        carry: _Carry,
+        cross: Callable[[Int[Array, ""], Carry], tuple[Carry, Row]],
+        carry: Carry,
         reverse: bool = False,
         reversible: bool = False,
-    ) -> tuple[_Carry, _Row]:
+    ) -> tuple[Carry, Row]:
         """`lax.scan` over the indices of the intervals in use. The others get rows of zeros.
 
         Only a `reversible` scan has a reverse mode. It does the work of the whole capacity.
         """
         cross = jax.jit(cross)  # so that it is traced once
 
-        def step(carry: _Carry, index: Array) -> tuple[_Carry, _Row]:
+        def step(carry: Carry, index: Array) -> tuple[Carry, Row]:
             crossed = cross(jnp.minimum(index, self.count - 1), carry)
             idle = carry, jax.tree.map(jnp.zeros_like, crossed[1])
             return select(index < self.count, crossed, idle)
@@ -88,7 +84,7 @@ class Mesh:
         # A batch shares one loop. With a bound for each member, every step would copy all rows.
         bound = unvmap_max(self.count)
 
-        def body(done: Array, state: tuple[_Carry, _Row]) -> tuple[_Carry, _Row]:
+        def body(done: Array, state: tuple[Carry, Row]) -> tuple[Carry, Row]:
             index = bound - 1 - done if reverse else done
             carry, row = step(state[0], index)
             return carry, jax.tree.map(
@@ -99,7 +95,7 @@ class Mesh:
 
         return lax.fori_loop(jnp.zeros_like(bound), bound, body, (carry, empty))
 
-    def map(self, function: Callable[[Int[Array, ""]], _Row], chunk: int = 1) -> _Row:
+    def map[Row](self, function: Callable[[Int[Array, ""]], Row], chunk: int = 1) -> Row:
         """`scan` with nothing to carry, on `chunk` intervals at a time.
 
         Reverse mode works only if one chunk covers the capacity.
@@ -109,7 +105,7 @@ class Mesh:
 
         @jax.jit
         @jax.vmap
-        def several(index: Array) -> _Row:
+        def several(index: Array) -> Row:
             row = function(jnp.minimum(index, self.count - 1))
             return select(index < self.count, row, jax.tree.map(jnp.zeros_like, row))
 
@@ -117,7 +113,7 @@ class Mesh:
         if chunk >= self.capacity:
             return several(offsets)
 
-        def body(done: Array, rows: _Row) -> _Row:
+        def body(done: Array, rows: Row) -> Row:
             start = jnp.minimum(done * chunk, self.capacity - chunk)
             return jax.tree.map(
                 lambda rows, new: lax.dynamic_update_slice_in_dim(rows, new, start, 0),

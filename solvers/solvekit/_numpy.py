@@ -1,21 +1,19 @@
 """Small arithmetic that runs in NumPy on the host, where JAX would compile every operation."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.core import Tracer
 
-_Tree = TypeVar("_Tree")
-
 
 def is_traced(*trees: Any) -> bool:
     return any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(trees))
 
 
-def on_host(tree: _Tree) -> _Tree:
+def on_host[Tree](tree: Tree) -> Tree:
     """With NumPy's arrays and scalars, unless it is traced."""
     return tree if is_traced(tree) else jax.tree.map(lambda leaf: np.asarray(leaf)[()], tree)
 

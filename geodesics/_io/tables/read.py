@@ -93,7 +93,7 @@ def _reading(path: Path) -> Iterator[None]:
             f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV UTF-8, or end "
             "its name as its format does, such as in .xlsx, .parquet, .npz or .csv.gz."
         ) from None
-    except (TableError, MemoryError):
+    except TableError, MemoryError:
         raise
     except Exception as error:
         raise ValueError(f"Cannot read {path}, which may be damaged: {error}") from None
