@@ -8,7 +8,7 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
 from geodesics._model.activations import Activation
-from solvekit import Mesh
+from solvekit import Mesh, full_precision
 
 States = Float[Array, "*batch w n"]
 Matrix = Float[Array, "*batch w columns"]
@@ -26,7 +26,9 @@ def has_bias(W: Matrix) -> bool:
 
 def velocity(A: States, W: Matrix, depth: ArrayLike, activation: Activation) -> States:
     """dA/dp = W σ(A) − D·A."""
-    return jnp.matmul(W, features(A, activation, has_bias(W)), precision="highest") - depth * A
+    return (
+        jnp.matmul(W, features(A, activation, has_bias(W)), precision=full_precision()) - depth * A
+    )
 
 
 def layer(
@@ -60,7 +62,7 @@ def optimal_weights(
     A: States, B: States, depth: ArrayLike, activation: Activation, bias: bool
 ) -> Matrix:
     """W = D·B σ(A)ᵀ, the weights that maximise the control Hamiltonian."""
-    return jnp.matmul(B, features(A, activation, bias).mT, precision="highest") * depth
+    return jnp.matmul(B, features(A, activation, bias).mT, precision=full_precision()) * depth
 
 
 class Moments(NamedTuple):

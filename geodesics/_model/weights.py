@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from solvekit import Mesh, frozen, gauss_rule, legendre_basis, namespace
+from solvekit import Mesh, frozen, full_precision, gauss_rule, legendre_basis, namespace
 
 
 def evaluate_polynomial(
@@ -17,14 +17,14 @@ def evaluate_polynomial(
     basis = legendre_basis(xp.asarray(s, coefficients.dtype), len(coefficients) - 1)
     if basis.ndim == 1:  # this compiles to one operation, and a product to three
         return sum(basis[k] * term for k, term in enumerate(coefficients))  # pyright: ignore
-    return jnp.tensordot(basis, coefficients, axes=1, precision="highest")
+    return jnp.tensordot(basis, coefficients, axes=1, precision=full_precision())
 
 
 def fit_polynomial(values: Float[Array, "terms w columns"]) -> Float[Array, "terms w columns"]:
     """The coefficients of the polynomial with these values at the Gauss points."""
     nodes, shares = gauss_rule(len(values))
     analysis = (legendre_basis(nodes, len(values) - 1).T * shares).astype(values.dtype)
-    return jnp.tensordot(analysis, values, axes=1, precision="highest")
+    return jnp.tensordot(analysis, values, axes=1, precision=full_precision())
 
 
 def restricted(

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from solvekit import Mesh, legendre_basis
+from solvekit import Mesh, full_precision, legendre_basis
 
 Points = tuple[float, ...]  # positions in [0, 1), or up to 1; the first is 0
 Local = Float[Array, "points size"]
@@ -23,9 +23,11 @@ def to_legendre(points: Points) -> Float[np.ndarray, "points points"]:
 def interpolate(points: Points, values: Local, s: ArrayLike) -> Float[Array, "... size"]:
     """One interval's polynomial at the positions `s`."""
     basis = legendre_basis(jnp.asarray(s, values.dtype), len(points) - 1)
-    weights = jnp.matmul(basis, to_legendre(points).astype(values.dtype), precision="highest")
+    weights = jnp.matmul(
+        basis, to_legendre(points).astype(values.dtype), precision=full_precision()
+    )
     # As increments, so that a constant stays exact.
-    return values[0] + jnp.matmul(weights, values - values[0], precision="highest")
+    return values[0] + jnp.matmul(weights, values - values[0], precision=full_precision())
 
 
 def end_weights(points: Points) -> Float[np.ndarray, " points"]:

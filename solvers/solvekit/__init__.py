@@ -12,7 +12,7 @@ from solvekit._control import (
     when,
     with_dtype,
 )
-from solvekit._kernels import Optimise, kernel, rehearsing, tracing
+from solvekit._kernels import Optimise, full_precision, kernel, rehearsing, tracing
 from solvekit._lanczos import Eigenpair, least_eigenpair
 from solvekit._lbfgs import Descent, Memory, Metric, Point, minimise, norm
 from solvekit._legendre import gauss_rule, gauss_tableau, legendre_basis, lobatto_rule
@@ -35,6 +35,7 @@ __all__ = [
     "conjugate_gradients",
     "first",
     "frozen",
+    "full_precision",
     "gauss_rule",
     "gauss_tableau",
     "is_traced",

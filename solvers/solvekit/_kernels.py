@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax.extend.backend import backends
 from jax.extend.core import find_top_trace
 
 from solvekit._numpy import is_traced
@@ -42,6 +43,16 @@ def _options(optimise: Optimise) -> dict[str, Any] | None:
     if optimise is Optimise.NOT:
         options |= {"xla_backend_optimization_level": 0}
     return options
+
+
+def full_precision() -> str:
+    """What a matrix product must ask for, to keep its dtype's precision.
+
+    A processor always keeps it, and asking there makes small products up to five times slower.
+    Under a caller's transformation, only a kernel around it knows that it is not being exported.
+    """
+    unexported = not _transformed() or jax.config.jax_default_matmul_precision == "default"  # pyright: ignore
+    return "default" if unexported and backends().keys() == {"cpu"} else "highest"
 
 
 def _transformed() -> bool:
@@ -84,12 +95,12 @@ def _split(tree: Any) -> tuple[_Outline, list]:
 
 
 @functools.lru_cache(_MOST_PROGRAMS)
-def _program(function: Callable, outline: _Outline, optimise: Optimise) -> Callable:
+def _program(function: Callable, outline: _Outline, optimise: Optimise, precision: str) -> Callable:
     """JAX keeps a program for as long as its function lives, so each gets a function of its own."""
 
     def flat(*arrays: Any) -> tuple[_Outline, list]:
         args, kwargs = outline.filled(list(arrays))
-        with jax.default_matmul_precision("highest"):
+        with jax.default_matmul_precision(precision):
             return _split(function(*args, **kwargs))
 
     flat.__name__ = getattr(function, "__name__", "kernel")
@@ -119,7 +130,7 @@ def kernel[**Arguments, Result](
             chosen = Optimise.FULLY
         else:
             chosen = optimise(*args) if callable(optimise) else optimise
-        outline, arrays = _program(function, outline, chosen)(*arrays)
+        outline, arrays = _program(function, outline, chosen, full_precision())(*arrays)
         return outline.filled(arrays)
 
     return compiled
