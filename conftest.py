@@ -2,20 +2,12 @@
 
 import os
 import re
-import tempfile
 
 import jax
 import pytest
 from sybil import Sybil
 from sybil.parsers.markdown import PythonCodeBlockParser
 
-# Through the environment, so that workers and the commands under test share compiled programs.
-if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-    _cache = tempfile.TemporaryDirectory()
-    os.environ["JAX_COMPILATION_CACHE_DIR"] = _cache.name
-jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
-os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"  # the kernels are small, and many
-jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 jax.config.update("jax_enable_x64", True)
 
 # A page, or one of its sections, which must then run without the rest of the page.
@@ -25,6 +17,14 @@ _LONG_PAGES = {
     "methods.md#Collocation and multiple shooting": "thorough",
     "scaling.md": "thorough",
 }
+
+
+def pytest_configure(config):
+    """Workers, the commands under test and later runs share programs, until `--cache-clear`."""
+    folder = os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(config.cache.mkdir("jax")))
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"  # most kernels are small
+    jax.config.update("jax_compilation_cache_dir", folder)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
 @pytest.fixture(scope="module")

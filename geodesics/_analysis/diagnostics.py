@@ -102,7 +102,10 @@ def diagnose(
     if certificate.smoothing > 0 and geodesic.trajectory.rounded is None:  # from format version 1
         geodesic = replace(geodesic, trajectory=retraced(problem, geodesic.weights, certificate))
     shown = tracked(grid, "diagnostics", progress)
-    rows = [jax.device_get(_at(geodesic, depth, gamma_array, relative)) for depth in shown]
+    rows = [
+        jax.device_get(_at(geodesic, jax.device_put(depth), gamma_array, relative))
+        for depth in shown
+    ]
     found, from_b, balance = jax.tree.map(lambda *values: np.stack(values), *rows)
 
     # A layer has one speed across its step. Elsewhere this is the trapezoidal rule.

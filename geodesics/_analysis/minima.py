@@ -2,7 +2,7 @@
 
 import operator
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import jax
@@ -75,7 +75,7 @@ def minima(
 
 def _single_attempts(
     problem: Problem, method: Direct, best: Geodesic, starts: int, tol: float, key: PRNGKeyArray
-) -> list[Callable[[], Run]]:
+) -> Sequence[Callable[[], Run]]:
     """From random starts, from zero, and from `best` at lower ranks."""
     plan, request = method.plan(problem), method.request(problem, tol, warm=False)
     run = Minimisation.blank(plan, problem, request._replace(single=True), key)

@@ -160,7 +160,7 @@ def _require_shape(name: str, shape: tuple[int, ...], allowed: list[Shape], advi
 
 
 def _require_finite(name: str, array: AnyArray) -> None:
-    if (finite := np.isfinite(array)).all():
+    if (finite := np.isfinite(np.asarray(array))).all():
         return
     if not array.ndim:
         raise ValueError(f"{name} must be finite, not {array}.")

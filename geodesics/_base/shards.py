@@ -63,6 +63,6 @@ class Shards:
     def require_same(self, what: str, *trees: Any) -> None:
         if self.mesh.is_multi_process:
             ours = list(bytes.fromhex(digest(*trees)))
-            ends = np.abs(self.least(*ours, *np.negative(ours))).reshape(2, -1)
+            ends = np.abs(self.least(*ours, *(-byte for byte in ours))).reshape(2, -1)
             if np.any(ends[0] != ends[1]):
                 raise ValueError(f"The processes differ in {what}. Give each the same.")

@@ -63,7 +63,8 @@ def kronecker_preconditioner(
         outputs = pad_rows(momenta[i], len(inputs))
         moments = jnp.stack([outputs @ outputs.T, (inputs * problem.shares) @ inputs.T])
         values, vectors = jax.lax.map(jnp.linalg.eigh, moments)
-        return vectors[0, : problem.width], vectors[1], jnp.outer(*jnp.maximum(values, 0))
+        values = jnp.maximum(values, 0)
+        return vectors[0, : problem.width], vectors[1], jnp.outer(values[0], values[1])
 
     left, right, stiffness = mesh.map(factors)
     scale = problem.depth * mesh.lengths / (problem.weight_decay * damping.divisor)

@@ -22,9 +22,9 @@ _LONGEST_STEP = 1.0
 IRREGULARITY = 0.9
 
 
-def mesh_of(lengths: Float[Array, " layers"]) -> Mesh:
+def mesh_of(lengths: Float[Array | np.ndarray, " layers"]) -> Mesh:
     ends = xp.cumsum(lengths)
-    return Mesh(xp.pad(ends / ends[-1], (1, 0)), np.int32(len(lengths)))
+    return Mesh(xp.pad(ends / ends[-1], (1, 0)), xp.asarray(np.int32(len(lengths)))[()])
 
 
 @dataclasses.dataclass(frozen=True)

@@ -58,8 +58,9 @@ def _components(centred: Samples) -> tuple[Samples, Float[np.ndarray, " d"], flo
     kept = sizes > _NEGLIGIBLE * sizes[0]
     left, total = left[:, kept], np.hypot.reduce(sizes, initial=0)
     deviations = sizes[kept] / total
+    variance = float(total**2 / len(centred))
     signs = np.where(np.sum(left**3, axis=0) < 0, -1, 1)
-    return left * signs * deviations * len(centred) ** 0.5, deviations**2, total**2 / len(centred)
+    return left * signs * deviations * len(centred) ** 0.5, deviations**2, variance
 
 
 def _split(

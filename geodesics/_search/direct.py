@@ -12,8 +12,9 @@ from geodesics._model.problem import Problem
 from geodesics._search import tuning
 from geodesics._search.draft import Drafted
 from geodesics._search.method import Method, Run
-from geodesics._search.minimisation import Minimisation, Request
+from geodesics._search.minimisation import Minimisation
 from geodesics._search.plan import Plan
+from geodesics._search.stages import Request
 from geodesics._search.starts import Given, perturbed_path
 from solvekit import replace
 

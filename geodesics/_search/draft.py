@@ -17,10 +17,11 @@ from geodesics._result.pieces import Pieces
 from geodesics._result.unchecked import Best
 from geodesics._search import policy, tuning
 from geodesics._search.method import Run, Status
-from geodesics._search.minimisation import Minimisation, Request, quietly
+from geodesics._search.minimisation import Minimisation
 from geodesics._search.plan import Plan, reduced
 from geodesics._search.record import Phase
 from geodesics._search.snapshot import Snapshot
+from geodesics._search.stages import Request, quietly
 from geodesics._search.starts import perturbed_path, refitted
 from solvekit import kernel, on_host, replace, select, typed_like, when
 

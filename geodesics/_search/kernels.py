@@ -21,7 +21,7 @@ from geodesics._model.collapse import is_collapsed, is_wasteful, live_directions
 from geodesics._model.compiling import for_data, for_passes
 from geodesics._model.problem import Problem
 from geodesics._search import tuning
-from geodesics._search.record import Review
+from geodesics._search.record import Review, Scalar
 from solvekit import Descent, Metric, Optimise, kernel, minimise, norm
 
 
@@ -30,7 +30,7 @@ def _often(problem: Problem, level: Level, *_: object) -> Optimise:
 
 
 @partial(kernel, optimise=for_data)
-def measured(problem: Problem, leak: Array) -> dict[str, Array]:
+def measured(problem: Problem, leak: Array) -> dict[str, Scalar]:
     """The facts of a problem, and J of the network that only lets a share of its inputs leak."""
     return {
         "setting": Setting.of(problem, tuning.LAST_SMOOTHING),
@@ -62,10 +62,10 @@ def preconditioner(
 class Standing(NamedTuple):
     """Of a descent."""
 
-    objective: Array
-    gradient: Array  # scaled like the certificate's stationarity
-    evaluations: Array
-    stuck: Array
+    objective: Scalar
+    gradient: Scalar  # scaled like the certificate's stationarity
+    evaluations: Scalar
+    stuck: Scalar
 
 
 @partial(kernel, optimise=_often)
@@ -118,7 +118,7 @@ def reviewed(
     if level.steps:  # a finite network is its own problem, and its mesh misses nothing
         passes, findings = Passes(subsample(posed), scheme, path), None
         objective = refined = averaged(lambda chunk: passes.over(chunk).objective, posed)
-        errors, misplaced = (0 * objective,) * 2, is_misplaced(passes, level.steps)
+        errors, misplaced = (0 * objective, 0 * objective), is_misplaced(passes, level.steps)
     else:
         passes, misplaced = Passes(subsample(posed), scheme, path.bisected()), jnp.bool(False)
         objective, refined, local = estimate_errors(posed, path, passes)

@@ -2,9 +2,10 @@
 
 import abc
 import dataclasses
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, dataclass_transform
 
 import equinox as eqx
+import jax
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, PRNGKeyArray
 
@@ -33,8 +34,13 @@ class Status(NamedTuple):
     size: tuple[int, bool]  # the intervals of the best path, and whether they are layers
 
 
-class Run(eqx.Module):
+@dataclass_transform(field_specifiers=(eqx.field,))
+class Run(abc.ABC):
     """The state of a search. Every method gives a new one, and leaves this one as it is."""
+
+    def __init_subclass__(cls) -> None:
+        # As an Equinox module, it would spend a tenth of a small solve on looking up its methods.
+        jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))
 
     @abc.abstractmethod
     def result(self) -> Geodesic:
@@ -98,7 +104,7 @@ class Run(eqx.Module):
         """Told how much more work there is time for."""
         return self
 
-    def rehearse(self) -> None:
+    def rehearse(self) -> None:  # noqa: B027
         """Call the kernels of the later phases on a worthless path, so that they get compiled."""
 
     def continued(self, earlier: Geodesic, /) -> Self:

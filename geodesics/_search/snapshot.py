@@ -11,7 +11,7 @@ from geodesics._discrete.passes import Path
 from geodesics._result.history import History
 from solvekit import Mesh
 
-Arrays = dict[str, np.ndarray]
+Arrays = dict[str, Any]  # of NumPy
 
 _ADDED_DTYPE = 2  # NumPy's `isbuiltin` for one that a library has registered
 
@@ -80,7 +80,7 @@ def _stored(leaf: Any) -> np.ndarray:
     return array.view(f"V{array.itemsize}") if array.dtype.isbuiltin == _ADDED_DTYPE else array
 
 
-def _restored(values: np.ndarray, like: Any) -> Any:
+def _restored(values: Any, like: Any) -> Any:
     if _is_key(like):
         return jax.random.wrap_key_data(values, impl=jax.random.key_impl(like))
     if getattr(like, "weak_type", False) and not like.ndim:  # it takes the dtype of what it meets

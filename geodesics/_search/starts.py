@@ -111,13 +111,14 @@ def next_path(
 ) -> Path:
     """Where a stage at the `old` setting ended, at the next one's depth and on its mesh."""
     depth, asked = stage.setting.depth, stage.remeshing
-    if findings is None:
+    if steps := level.steps:
 
         def moved(path: Path) -> Path:
-            return with_host_mesh(_relayered(problem, old, path, level.steps, depth))
+            return with_host_mesh(_relayered(problem, old, path, steps, depth))
 
         return when(asked.relocate | (depth != old.depth), moved, path)
 
+    assert findings
     errors, motion = findings
     if motion:
         path = when(depth != old.depth, lambda path: deepened(path, motion, old.depth, depth), path)

@@ -82,7 +82,7 @@ class TrainingRun(Run):
         epoch, J = updates / batches, float(history.objective[history.stages - 1])
         text, share = f"epoch {int(epoch)}, J = {J:.6g}", epoch / sum(self.method.epochs)
         step = (1 + batches) * work  # the history takes all samples
-        return Status(phase, text, share, J, int(updates), work, step, (layers, True))
+        return Status(phase, text, float(share), J, int(updates), work, step, (layers, True))
 
     def best(self) -> Best:
         return Best(_path(self), 0 * on_host(self.tol), self.history, finite=True)
@@ -232,13 +232,8 @@ def _batch(run: TrainingRun) -> tuple[Problem, Array | float]:
         return problem, 1.0
     chosen = run.order[run.updates % batches]
     shares = problem.shares.at[chosen].get(mode="fill", fill_value=0)
-    batch = replace(
-        problem,
-        inputs=problem.inputs[chosen],
-        targets=problem.targets[chosen],
-        sample_weights=jnp.where(jnp.any(shares > 0), shares, 1),
-    )
-    return batch, batches * jnp.sum(shares)
+    rows = problem.inputs[chosen], problem.targets[chosen], jnp.where(shares.any(), shares, 1)
+    return problem.with_samples(*rows), batches * jnp.sum(shares)
 
 
 def _updated(run: TrainingRun) -> TrainingRun:

@@ -199,7 +199,6 @@ def solved(study: Study, batch: Batch, look: Callable[[], None]) -> list[Record]
 
 def _alone(study: Study, search: Method, member: Member, look: Callable[[], None]) -> Measures:
     """With the programs of `solve`, and like it with more room if the mesh fills up."""
-
     run = _ended(_begun(study, search, member), study.problem, look)
     return jax.device_get(_finished(study, search, run))
 
@@ -218,9 +217,8 @@ def _together(
         return _mapped(function, study, search, given, mesh, large)
 
     runs = call(_prepared, jax.tree.map(lambda *x: np.stack(x), *members))
-    status = Status(
-        Phase.EXPLORE, "", 0, np.inf, 0, level.typical_work(study.problem), 0, (1, True)
-    )
+    work = level.typical_work(study.problem)
+    status = Status(Phase.EXPLORE, "", 0, np.inf, 0, work, 0, (1, True))
     ended = _ended(_Together(call, runs, len(members), status), study.problem, look)
     found = jax.device_get(call(_finished, ended.runs))
     return [jax.tree.map(lambda leaf, i=i: leaf[i], found) for i in range(len(members))]

@@ -1,6 +1,7 @@
 """What a sweep keeps of each geodesic."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -85,7 +86,7 @@ class Measures(NamedTuple):
         """Of one geodesic, whose arrays are on the host."""
         reason, certificate = Reason(int(self.reason)), self.certificate
         values = {"outcome": reason.outcome, "reason": reason.label, "seconds": seconds}
-        if not np.isfinite(self.values["objective"]):
+        if not math.isfinite(self.values["objective"]):
             return Record(values)
         numbers = self.values | fields_of(certificate)
         values |= {name: np.asarray(value).tolist() for name, value in numbers.items()}

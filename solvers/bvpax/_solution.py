@@ -1,5 +1,6 @@
 """The result of a solve."""
 
+import math
 import textwrap
 from typing import NamedTuple
 
@@ -106,7 +107,7 @@ def _summary(solution: Solution) -> str:
     rows = {
         "interval": f"from {start:g} to {end:g}, {solution.interval.dtype}",
         "nodes": f"{stats.nodes}",
-        "error": f"{solution.error:.1e}" if np.isfinite(solution.error) else "unknown",
+        "error": f"{solution.error:.1e}" if math.isfinite(solution.error) else "unknown",
         "work": f"{stats.iterations} Newton iterations on {stats.meshes} meshes",
     }
     if not solution.success:

@@ -23,7 +23,7 @@ def when[State](condition: ArrayLike, update: Callable[[State], State], state: S
     return lax.while_loop(
         lambda carry: carry[0],
         lambda carry: (jnp.bool(False), update(carry[1])),
-        (condition, state),
+        (jnp.asarray(condition), state),
     )[1]
 
 
@@ -62,7 +62,7 @@ def with_dtype[State](tree: State, dtype: DTypeLike) -> State:
     return jax.tree.map(lambda x: x.astype(dtype) if eqx.is_inexact_array(x) else x, tree)
 
 
-def replace[Module: eqx.Module](module: Module, **changes: Any) -> Module:
+def replace[Module](module: Module, **changes: Any) -> Module:
     """A copy of a module with some fields changed, without running its `__init__`."""
     changed = copy.copy(module)
     for name, value in changes.items():

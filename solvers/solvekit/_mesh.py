@@ -30,9 +30,9 @@ class Mesh:
 
     @classmethod
     def uniform(cls, count: ArrayLike, capacity: int, dtype: DTypeLike) -> "Mesh":
-        count = xp.clip(xp.asarray(count), 1, capacity).astype(np.int32)
+        used = xp.clip(xp.asarray(count), 1, capacity).astype(np.int32)
         index = np.arange(capacity + 1, dtype=jax.dtypes.canonicalize_dtype(dtype))
-        return cls(xp.where(index < count, index / count.astype(dtype), 1), count)
+        return cls(xp.where(index < used, index / used.astype(dtype), 1), used)
 
     @property
     def capacity(self) -> int:
@@ -44,14 +44,14 @@ class Mesh:
 
     @property
     def active(self) -> Bool[Array, " capacity"]:
-        return np.arange(self.capacity, dtype=np.int32) < self.count
+        return self.count > np.arange(self.capacity, dtype=np.int32)
 
     def locate(self, t: ArrayLike) -> tuple[Int[Array, "..."], Float[Array, "..."]]:
         """The interval that holds `t`, closed on the left, and the position in it from 0 to 1."""
         library = namespace(self.nodes, t)
         nodes, t = library.asarray(self.nodes), library.asarray(t)
         if self.capacity <= 128:  # a search would be a loop to compile
-            passed = library.sum(nodes <= t[..., None], axis=-1, dtype=np.int32)
+            passed = library.sum(nodes <= library.expand_dims(t, -1), axis=-1, dtype=np.int32)
         else:
             passed = library.searchsorted(nodes, t, side="right")
         index = library.clip(passed - 1, 0, self.count - 1)

@@ -90,8 +90,8 @@ def _stages(depth: float, count: int) -> list[tuple[float, float]]:
     """Depths and weight decays: the weight decay falls at depth 1, and then the depth grows."""
     if not count:
         return [(depth, WEIGHT_DECAY)]
-    decays = np.geomspace(1, WEIGHT_DECAY, count + 1)
-    depths = np.geomspace(1, depth, count + 1)[1:] if depth > 1 else []
+    decays = np.geomspace(1, WEIGHT_DECAY, count + 1).tolist()
+    depths = np.geomspace(1, depth, count + 1)[1:].tolist() if depth > 1 else []
     return [(1.0, decay) for decay in decays] + [(each, WEIGHT_DECAY) for each in depths]
 
 

@@ -1,8 +1,12 @@
 """The standard task: how soon `solve` reaches the J with which the paper's recipe ends."""
 
 import importlib.util
+import multiprocessing
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -41,6 +45,18 @@ def rates(width: int = 100, steps: int = 6000) -> list[Row]:
     return [{"rate": r} | _accuracy(geo.certify(problem, network(train(r)))) for r in RATES]
 
 
+def _solver(width: int, effort: float) -> Callable[..., "geo.Geodesic"]:
+    (problem, start), method = task(width), geo.Layers(LAYERS, effort=effort)
+    return partial(geo.solve, problem, method=method, init=network(start), progress=False)
+
+
+def _first_run(width: int, effort: float, seconds: float) -> tuple[float, float]:
+    """The time and J of a solve that compiles all it needs. Call it in a new process."""
+    jax.config.update("jax_enable_compilation_cache", False)
+    taken, geodesic = timed(partial(_solver(width, effort), max_seconds=seconds))
+    return taken, float(geodesic.objective)
+
+
 def run(width: int = 100, steps: int = 6000, repeats: int = 3, effort: float = 1) -> Findings:
     problem, start = task(width)
     trainers = {"Adam in JAX": adam.in_jax}
@@ -56,25 +72,31 @@ def run(width: int = 100, steps: int = 6000, repeats: int = 3, effort: float = 1
     peer = min(peers.values(), key=lambda timing: timing.median)
     goal = min(float(timing.result.objective) for timing in peers.values())
 
-    method = geo.Layers(LAYERS, effort=effort)
-    solve = partial(geo.solve, problem, method=method, init=network(start), progress=False)
+    solve = _solver(width, effort)
     whole = race({"solve": solve}, repeats)["solve"]
 
     def within(seconds: float) -> Timing:
         """With the worst result of several runs. The clock stops the search at different points."""
         runs = [timed(partial(solve, max_seconds=seconds)) for _ in range(repeats + 2)]
-        times, worst = [t for t, _ in runs], max((g for _, g in runs), key=lambda g: g.objective)
-        return Timing(float(np.median(times)) + whole.first - whole.median, times, worst)
+        worst = max((geodesic for _, geodesic in runs), key=lambda geodesic: geodesic.objective)
+        return Timing(np.nan, [taken for taken, _ in runs], worst)
+
+    def first_run(seconds: float) -> tuple[float, float]:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            return pool.submit(_first_run, width, effort, seconds).result()
 
     # The certificate follows the search, and must fit into the time too.
     quarter = within(0.95 * peer.median / 4)
     seconds = peer.median / 64
     while (reached := within(seconds)).result.objective > goal and seconds < whole.median:
         seconds *= 2**0.25
+    while (first := first_run(seconds))[1] > goal and seconds < whole.median:
+        seconds *= 2**0.25
+    reached = reached._replace(first=first[0])
     ours = {"solve, to the peers' J": reached, "solve, for a quarter": quarter, "solve": whole}
     rows = [{"side": name} | t.row() | _accuracy(t.result) for name, t in (peers | ours).items()]
     summary = {
-        "the peers' J is reached": bool(reached.result.objective <= goal),
+        "the peers' J is reached": max(float(reached.result.objective), first[1]) <= goal,
         "times faster": peer.median / reached.median,
         "times faster, with compiling": peer.first / reached.first,
         "J in a quarter of the time": float(quarter.result.objective),

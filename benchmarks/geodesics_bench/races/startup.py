@@ -55,7 +55,7 @@ def run(repeats: int = 3) -> list[Row]:
     ]
 
 
-def _calls(checkout: str | None) -> list[tuple[str, float, float]]:
+def _calls(checkout: str | None) -> list[list]:
     """Each call's name, and its seconds on the clock and on the processor."""
     environment = _without_cache()
     if checkout:

@@ -58,7 +58,7 @@ def run(kind: str, rows: int = 10**6, repeats: int = 5) -> list[Row]:
         pool.submit(_write, path, kind, rows).result()  # a child would inherit this process's peak
         for side in [*found] * repeats:
             found[side].append(pool.submit(_read, side, path, kind).result())
-    peer, ours = (np.min(each, axis=0) for each in found.values())
+    peer, ours = (np.array(each).min(axis=0).ravel() for each in found.values())
     ratios = (ours / np.maximum(peer, 1e-9)).tolist()
     return [
         {"table": kind, "rows": rows, "seconds": float(ours[0]), "GB": float(ours[2]) / 1e9}

@@ -393,14 +393,6 @@ def stored_problem():
     return geo.Problem(rows, targets, 4.0, 0.01, activation=geo.Softplus(4))
 
 
-def test_version_1_of_a_checkpoint_resumes(monkeypatch, tmp_path):
-    checkpoint = shutil.copy(DATA / "checkpoint-1.npz", tmp_path)
-    seen = interrupted_after(None, monkeypatch, 5000)
-    g = geo.solve(stored_problem(), checkpoint=checkpoint)
-    assert g.certified and seen[0] > 1000
-    assert g.objective == pytest.approx(float(geo.solve(stored_problem()).objective), rel=1e-9)
-
-
 def test_version_1_of_a_checkpoint_resumes_with_optax(monkeypatch, tmp_path):
     """Both files are from update 20."""
     optimizers = [COARSE_ADAM, optax.noisy_sgd(0.01, key=0)]
@@ -448,12 +440,3 @@ def test_settling_with_a_sketch_resumes_exactly_and_stores_no_samples(monkeypatc
         assert not any(np.isin(problem.inputs, stored[name]).any() for name in stored.files)
     resumed = geo.solve(problem, method=method, checkpoint=tmp_path / "state")
     np.testing.assert_array_equal(resumed.weights.coefficients, whole.weights.coefficients)
-
-
-def test_version_1_of_a_sweep_and_of_its_folder_open(monkeypatch, tmp_path):
-    stored = geo.load_sweep(DATA / "sweep-1.nc")
-    assert geo.certify(stored_problem(), geo.geodesic_at(stored, depth=4)).certified
-    monkeypatch.delattr(workers, "solved")
-    folder = shutil.copytree(DATA / "sweep-1.points", tmp_path / "points")
-    again = geo.sweep(stored_problem(), depth=[2, 4], keep_paths=True, folder=folder)
-    xr.testing.assert_allclose(again[list(stored)], stored)

@@ -13,6 +13,7 @@ from geodesics._base.progress import Display
 from geodesics._result.path_certificate import verify
 from geodesics._search import host as _host
 from geodesics_bench.problems import tanh_task
+from solvekit import _kernels as solvekit_kernels
 from solvekit import kernel, replace
 
 ONE_START = geo.Direct(restarts=0)
@@ -203,7 +204,10 @@ def test_the_result_does_not_depend_on_where_the_host_pauses(solved, monkeypatch
 
 
 def test_other_values_compile_nothing_new(solved, softplus_problem, compilations):
-    geo.solve(softplus_problem(), init=geo.solve(softplus_problem()), key=jax.random.key(0))
+    """The first two solves are too shallow to deepen or prune a path."""
+    solvekit_kernels._program.cache_clear()
+    solvekit_kernels._first_time.cache_clear()
+    geo.solve(softplus_problem(1), init=geo.solve(softplus_problem(1)), key=jax.random.key(0))
     compilations.clear()
     kernel(lambda x: x + 1)(np.ones(1))
     assert len(compilations) == 1
