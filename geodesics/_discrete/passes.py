@@ -176,4 +176,4 @@ def evaluate(problem: Problem, scheme: Scheme, path: Path) -> Point:
 
 def for_path(path: Path, *_: object) -> Optimise:
     """For a kernel that goes over a path's weights a few times."""
-    return Optimise.for_size(path.variables.size)
+    return Optimise.for_size(path.variables.size // 8)

@@ -21,6 +21,7 @@ from geodesics._discrete.gauss_newton import Change, GaussNewton
 from geodesics._discrete.passes import Path
 from geodesics._model.activations import smoothed
 from geodesics._model.chunks import gathered
+from geodesics._model.compiling import for_data
 from geodesics._model.integrate import State
 from geodesics._model.problem import Problem
 from geodesics._model.weights import WeightPath
@@ -29,7 +30,17 @@ from geodesics._result.geodesic import Geodesic
 from geodesics._result.layer_certificate import measure_layers
 from geodesics._result.path_certificate import measure_path
 from geodesics._result.pieces import Pieces, gradient_work, staged
-from solvekit import Iterate, Sketch, conjugate_gradients, kernel, on_host, repeat, replace, when
+from solvekit import (
+    Iterate,
+    Optimise,
+    Sketch,
+    conjugate_gradients,
+    kernel,
+    on_host,
+    repeat,
+    replace,
+    when,
+)
 
 # What conjugate gradients may leave, as a share of ‖δ‖. The first adds only 8% to the residual, so
 # the second is asked for only within a cheap share of the steps.
@@ -118,6 +129,10 @@ class _Round(NamedTuple):
     most_steps: Float[Array, ""]
 
 
+def _for_data(given: _Given, *_: object) -> Optimise:
+    return for_data(given.problem)
+
+
 @kernel
 def _begun(given: _Given, momenta: Array, work: Array) -> tuple[Sketch, _Round]:
     problem, path, matrix = given.problem, given.path, given.matrix
@@ -184,7 +199,7 @@ def _judged(
     return now._replace(last=last), Fit(verified.trajectory.momenta, shift, imbalance)
 
 
-@kernel
+@partial(kernel, optimise=_for_data)
 def _planned(given: _Given, old: _Round, found: Iterate, last: State) -> tuple[Array, Array, Array]:
     """The stationarity to expect, and the passes that can resolve it."""
     size = given.path.size(given.problem.depth)
@@ -201,7 +216,7 @@ def _shift(problem: Problem, finals: Float[Array, "runs w n"], last: State) -> F
     return (shift + error) / jnp.where(targets > 0, targets, predictions)
 
 
-@kernel
+@partial(kernel, optimise=_for_data)
 def _concluded(
     given: _Given,
     old: _Round,
