@@ -10,7 +10,7 @@ from geodesics._discrete.passes import Passes, Path, Variables
 from geodesics._discrete.schemes import Scheme
 from geodesics._model.chunks import averaged
 from geodesics._model.problem import Problem
-from solvekit import Mesh, first, xp
+from solvekit import Mesh, select, when, xp
 
 _MOST_COARSENING = 0.75
 _MOST_REFINEMENT = 3.0
@@ -68,9 +68,7 @@ def remeshed(mesh: Mesh, errors: MeshErrors, scheme: Scheme, depth: Any, asked: 
     wanted = xp.maximum(wanted, depth * mesh.lengths / scheme.longest_step) * mesh.active
     wanted *= xp.maximum(asked.growth * count / xp.sum(wanted), 1)
     new = mesh.equidistribute(wanted, mesh.capacity)
-    return first(
-        (xp.max(wanted) < asked.slack, mesh), (asked.relocate, _staggered(new)), otherwise=new
-    )
+    return select(xp.max(wanted) < asked.slack, mesh, when(asked.relocate, _staggered, new))
 
 
 def _staggered(mesh: Mesh) -> Mesh:

@@ -1,6 +1,5 @@
 """The record of a search."""
 
-from functools import partial
 
 import equinox as eqx
 import jax
@@ -8,7 +7,7 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
-from solvekit import typed_like, xp
+from solvekit import xp
 
 _CAPACITY = 512
 
@@ -46,4 +45,4 @@ class History(eqx.Module):
         """With one more row; when there is no room, it replaces the last."""
         rows = len(self.intervals)
         here = np.arange(rows) == xp.minimum(self.stages, rows - 1)
-        return typed_like(self, jax.tree.map(partial(xp.where, here), row, self))
+        return jax.tree.map(lambda new, old: xp.where(here, new, old).astype(old.dtype), row, self)

@@ -42,7 +42,7 @@ def measured(problem: Problem, leak: Array) -> dict[str, Scalar]:
     }
 
 
-@partial(kernel, optimise=for_path)
+@kernel
 def new_descent(path: Path, level: Level) -> Descent:
     return Descent.at(level.fit(path).variables, level.pairs)
 

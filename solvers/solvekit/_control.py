@@ -73,9 +73,13 @@ def replace[Module](module: Module, **changes: Any) -> Module:
 
 def typed_like[State](like: State, tree: State) -> State:
     """With the dtypes of `like`, as a loop's state must keep them."""
-    return jax.tree.map(
-        lambda old, new: namespace(old, new).asarray(new, old.dtype)[()], like, tree
-    )
+
+    def typed(old: Any, new: Any) -> Any:
+        if type(new) is old.dtype.type:  # as most are, on the host
+            return new
+        return namespace(old, new).asarray(new, old.dtype)[()]
+
+    return jax.tree.map(typed, like, tree)
 
 
 def choose(*cases: tuple[ArrayLike, ArrayLike], otherwise: ArrayLike) -> Int[Array, ""]:

@@ -2,6 +2,7 @@
 
 import importlib.util
 import multiprocessing
+import os
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -52,6 +53,7 @@ def _solver(width: int, effort: float) -> Callable[..., "geo.Geodesic"]:
 
 def _first_run(width: int, effort: float, seconds: float) -> tuple[float, float]:
     """The time and J of a solve that compiles all it needs. Call it in a new process."""
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # the parent holds most of a GPU
     jax.config.update("jax_enable_compilation_cache", False)
     taken, geodesic = timed(partial(_solver(width, effort), max_seconds=seconds))
     return taken, float(geodesic.objective)
