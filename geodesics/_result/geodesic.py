@@ -25,7 +25,7 @@ from geodesics._result.between import Route, integrated, retraced
 from geodesics._result.certificate import Certificate, Trajectory, Verified
 from geodesics._result.history import History
 from geodesics._result.summary import summary
-from solvekit import Optimise, is_traced, kernel, namespace, on_host, replace, when
+from solvekit import Optimise, is_traced, kernel, namespace, on_device, on_host, replace, when
 
 if TYPE_CHECKING:
     from geodesics._io.tables.encoding import Encoding
@@ -143,7 +143,7 @@ def assemble(
 ) -> Geodesic:
     """A result, with NaN for its values if the reason is a failure."""
     reason = namespace(reason).asarray(reason, np.int32)
-    weights, history, reason = jax.device_put((weights, history, reason))
+    weights, history, reason = on_device((weights, history, reason))
     outcome, trajectory = Outcome(reason), verified.trajectory
     # The other states stay out of it, since they are large.
     values = *verified[:3], trajectory.final, weights.coefficients
@@ -160,7 +160,7 @@ def assemble(
         unchecked_hamiltonian=hamiltonian,
         certificate=certificate,
         outcome=outcome,
-        collapsed=jax.device_put(collapsed),
+        collapsed=on_device(collapsed),
         history=history,
         trajectory=trajectory._replace(final=final),
     )

@@ -229,9 +229,9 @@ def _settled(facts: Facts, record: Record, review: Review) -> Record:
     full = ending & owing & (review.intervals == facts.capacity) & (rough | (growth > 1))
     reason = first(
         (full, Reason.MESH_FULL),
-        (exhausted, Reason.BUDGET),
+        (exhausted, _why(facts, record, Reason.BUDGET)),
         (facts.kinked, Reason.KINK),
-        otherwise=_why_stalled(facts, record),
+        otherwise=_why(facts, record, Reason.STALLED),
     )
 
     smoothing = select(narrowing, tuning.SHARPENING, 1.0) * review.smoothing
@@ -299,8 +299,8 @@ def _polished(facts: Facts, record: Record, review: Review) -> Record:
         (record.stopping, certifying(record.reason)),
         (converged & resolved, certifying(Reason.CERTIFIED)),
         (converged & last_mesh, certifying(Reason.MESH_FULL)),
-        (stalled, certifying(_why_stalled(facts, record))),
-        (left <= 0, certifying(Reason.BUDGET)),
+        (stalled, certifying(_why(facts, record, Reason.STALLED))),
+        (left <= 0, certifying(_why(facts, record, Reason.BUDGET))),
         otherwise=_ordered(
             record, Origin.PREVIOUS, facts.setting, goal, left, tuning.POLISHING_STAGE, mesh
         ),
@@ -318,7 +318,7 @@ def after_certificate(facts: Facts, record: Record, objective: Scalar, error: Sc
     reason = first(
         (~xp.isfinite(objective), Reason.NON_FINITE),
         (passed, Reason.CERTIFIED),
-        (missed, _why_stalled(facts, record)),
+        (missed, _why(facts, record, Reason.STALLED)),
         otherwise=record.reason,
     )
     record = record._replace(reason=reason)
@@ -443,8 +443,8 @@ def _progressed(record: Record, objective: Scalar, gradient: Scalar, gain: Scala
     return Progress(xp.fmin(objective, least.objective), xp.fmin(gradient, least.gradient), idle)
 
 
-def _why_stalled(facts: Facts, record: Record) -> Scalar:
+def _why(facts: Facts, record: Record, otherwise: Reason) -> Scalar:
     """Precision, if rounding in A(1) is enough to explain the smallest gradient reached."""
     floor = 30 * facts.rounding * facts.amplification
     at_floor = xp.maximum(record.progress.gradient, record.goal) < floor
-    return select(at_floor, Reason.PRECISION, Reason.STALLED)
+    return select(at_floor, Reason.PRECISION, otherwise)

@@ -17,7 +17,7 @@ from solvekit._lanczos import Eigenpair, least_eigenpair
 from solvekit._lbfgs import Descent, Memory, Metric, Point, minimise, norm
 from solvekit._legendre import gauss_rule, gauss_tableau, legendre_basis, lobatto_rule
 from solvekit._mesh import Mesh
-from solvekit._numpy import is_traced, namespace, on_host, xp
+from solvekit._numpy import is_traced, namespace, on_device, on_host, xp
 from solvekit._sketch import OuterRows, Sketch
 
 __all__ = [
@@ -46,6 +46,7 @@ __all__ = [
     "minimise",
     "namespace",
     "norm",
+    "on_device",
     "on_host",
     "rehearsing",
     "repeat",

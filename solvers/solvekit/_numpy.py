@@ -18,6 +18,11 @@ def on_host[Tree](tree: Tree) -> Tree:
     return tree if is_traced(tree) else jax.tree.map(lambda leaf: np.asarray(leaf)[()], tree)
 
 
+def on_device[Tree](tree: Tree) -> Tree:
+    """With JAX's arrays. Those that it has already stay where they are."""
+    return jax.tree.map(lambda x: x if isinstance(x, jax.Array) else jax.device_put(x), tree)
+
+
 def namespace(*values: Any) -> Any:
     """`numpy` if that is where the arrays among the values come from, and otherwise `jax.numpy`."""
     found = jnp

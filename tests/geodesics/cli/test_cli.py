@@ -224,4 +224,4 @@ def test_a_command_keeps_its_compiled_programs(tmp_path):
     command += ["--depth", "1", "--effort", "0.01", "--out", "run.nc"]
     environment["XDG_CACHE_HOME"] = str(tmp_path)
     subprocess.run(command, cwd=tmp_path, env=environment, check=True, capture_output=True)
-    assert list((tmp_path / "geodesics").glob("*explore*"))
+    assert list((tmp_path / "geodesics").glob("*descended*"))

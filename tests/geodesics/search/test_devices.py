@@ -35,7 +35,6 @@ def outputs(devices, *calls, dump=None):
     environment = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices), "JAX_PLATFORMS": "cpu"}
     if dump:  # a program that comes from the cache is not dumped
         flags = f"{os.environ.get('XLA_FLAGS', '')} --xla_dump_to={dump} --xla_dump_hlo_as_text"
-        flags += " --xla_dump_hlo_module_re=jit_(_.*|certify)"
         environment |= {"XLA_FLAGS": flags, "JAX_ENABLE_COMPILATION_CACHE": "false"}
     runs = [([sys.executable, PROGRAMS, *map(str, call)], environment) for call in calls]
     return [json.loads(re.findall(b"result (.*)", text)[0]) for text in printed(runs)]
@@ -58,7 +57,9 @@ def free_address():
 
 def assert_only_sums_of_weights_cross(dump, capacity, width, rows, sketched=None):
     """No dimension of what is sent may count samples, and none of it may outgrow the weights."""
-    text = "".join(file.read_text() for file in dump.glob("*cpu_after_optimizations.txt"))
+    # Indexing the B that the test itself asks for is no part of the solve.
+    files = [f for f in dump.glob("*cpu_after_optimizations.txt") if ".jit_gather." not in f.name]
+    text = "".join(file.read_text() for file in files)
     found = COLLECTIVE.findall(text)
     summed = "".join(types for types, kind in found if kind == "all-reduce")
     shapes = [json.loads(shape) for shape in re.findall(r"\[[\d,]*\]", summed)]
