@@ -108,11 +108,11 @@ class Stages(Run):
         return cls(plan, sharpens, asked.inspects, *given)
 
     @quietly
-    def started(self, given: Given | None, number: int = 0) -> Self:
+    def started(self, given: Given | None) -> Self:
         """With its first attempt from the given path, or else from a random start."""
         facts, run = self.facts, self
         if given is None:
-            record = policy.random_start(facts, self.record, np.int32(number))
+            record = policy.random_start(facts, self.record, np.int32(0))
         else:
             start = facts.setting._replace(depth=given.depth)
             record = policy.attempting(facts, self.record, Origin.GIVEN, start)
