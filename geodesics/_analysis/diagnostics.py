@@ -111,10 +111,10 @@ def diagnose(
     # A layer has one speed across its step. Elsewhere this is the trapezoidal rule.
     speeds = found.speed
     if not geodesic.finite:
-        speeds = (speeds + np.append(speeds[1:], 0)) / 2
-    length = np.append(0, np.cumsum(speeds * np.diff(grid, append=1)))
+        speeds = (speeds + np.pad(speeds[1:], (0, 1))) / 2
+    length = np.pad(np.cumsum(speeds * np.diff(grid, append=1)), (1, 0))
     fast = (found.speed / float(problem.depth)) ** 2 > _FAST
-    start, end = _longest_slow_stretch(np.append(grid, 1), fast)
+    start, end = _longest_slow_stretch(np.pad(grid, (0, 1), constant_values=1), fast)
 
     along = found._asdict() | from_b._asdict()
     along |= {"length": length[:-1], "balance": balance, "fast": fast}

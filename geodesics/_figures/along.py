@@ -19,7 +19,7 @@ def _draw(axes: Axes, along: xr.Dataset, values: xr.DataArray, **options: object
 
 def _frame(axes: Axes, along: xr.Dataset) -> None:
     """Label p, and shade the fast layers."""
-    p, fast = np.append(along.p, 1), along.fast.values
+    p, fast = np.pad(along.p.values, (0, 1), constant_values=1), along.fast.values
     axes.fill_between(
         np.repeat(p, 2)[1:-1],
         0,

@@ -119,7 +119,7 @@ def _estimate(
 ) -> RankEstimate:
     last = verdicts[-1] if verdicts else None
     threshold = last.fit.threshold if last else 0.0
-    left = np.append(np.cumsum(task.target_shares[::-1])[::-1], 0)
+    left = np.pad(np.cumsum(task.target_shares[::-1])[::-1], (0, 1))
     errors = np.pad(regression_errors(task), (0, len(left) - task.most - 1), mode="edge")
     ranks = np.arange(len(left))
     return RankEstimate(

@@ -397,11 +397,23 @@ def test_version_1_of_a_checkpoint_resumes_with_optax(monkeypatch, tmp_path):
     """Both files are from update 20."""
     optimizers = [COARSE_ADAM, optax.noisy_sgd(0.01, key=0)]
     method = geo.Layers(6, optimizer=optimizers, epochs=[30, 30])
-    whole, seen = geo.solve(stored_problem(), method=method), interrupted_after(None, monkeypatch)
+    problem, seen = stored_problem(), interrupted_after(None, monkeypatch)
     older = shutil.copy(DATA / "checkpoint-1-optax.npz", tmp_path)
-    g = geo.solve(stored_problem(), method=method, checkpoint=older)
-    assert seen[0] == 20
-    np.testing.assert_allclose(g.model.weights, whole.model.weights, atol=1e-3)
+    stored = dict(np.load(older))
+    g = geo.solve(problem, method=method, checkpoint=older, callback=lambda _: True)
+    assert seen[0] == 20 and g.history.evaluations[-1] == 21
+
+    def objective(matrices):
+        model = eqx.tree_at(lambda model: model.weights, g.model, 4 * matrices)
+        errors = jax.vmap(model)(problem.inputs) - problem.targets
+        return (errors**2).sum() / 4 + 0.01 * model.penalty()
+
+    # Releases of JAX round bfloat16 differently, so an unbroken run is no reference. Adam is.
+    mu, nu = (stored[f"optimizer_states.0.0.{name}"] for name in ("mu", "nu"))
+    state = optax.ScaleByAdamState(20, mu.view(jax.numpy.bfloat16).astype(float), nu)
+    step, _ = optax.scale_by_adam().update(jax.grad(objective)(stored["matrices"]), state)
+    np.testing.assert_allclose(g.model.weights, 4 * (stored["matrices"] - 0.01 * step), atol=1e-3)
+    assert len(geo.solve(problem, method=method, checkpoint=older).history.objective) == 61
 
     method = geo.Layers(6, optimizer=optax.contrib.muon(0.01), epochs=60)
     older = shutil.copy(DATA / "checkpoint-1-muon.npz", tmp_path)
