@@ -1,6 +1,5 @@
 """The record of a search."""
 
-
 import equinox as eqx
 import jax
 import numpy as np
