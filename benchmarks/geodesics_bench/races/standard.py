@@ -93,7 +93,7 @@ def run(width: int = 100, steps: int = 6000, repeats: int = 3, effort: float = 1
     while (reached := within(seconds)).result.objective > goal and seconds < whole.median:
         seconds *= 2**0.25
     while (first := first_run(seconds))[1] > goal and seconds < whole.median:
-        seconds *= 2**0.25
+        seconds *= 2
     reached = reached._replace(first=first[0])
     ours = {"solve, to the peers' J": reached, "solve, for a quarter": quarter, "solve": whole}
     rows = [{"side": name} | t.row() | _accuracy(t.result) for name, t in (peers | ours).items()]
