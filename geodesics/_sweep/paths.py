@@ -29,7 +29,7 @@ def stacked(paths: list[WeightPath | None], dtype: Any) -> dict[str, np.ndarray]
     for name, (axes, _) in WEIGHTS.items():
         arrays = [getattr(path, name, np.empty((0,) * len(axes))) for path in paths]
         shape = np.max([array.shape for array in arrays], axis=0).clip(1)
-        stacks[name] = np.full(np.append(len(arrays), shape), np.nan, dtype)
+        stacks[name] = np.full([len(arrays), *map(int, shape)], np.nan, dtype)
         for block, array in zip(stacks[name], arrays, strict=True):
             block[tuple(map(slice, array.shape))] = array
     return stacks
