@@ -1,6 +1,7 @@
 """Every quantity along a path, as one dataset."""
 
 import itertools
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -21,10 +22,10 @@ from geodesics._model.energies import (
     momenta,
 )
 from geodesics._model.weights import WeightPath, restricted
-from geodesics._result.between import retraced
-from geodesics._result.geodesic import Geodesic, along_route, route_of, with_trajectory
+from geodesics._result.between import Route, retraced
+from geodesics._result.geodesic import Geodesic, for_geodesic, phase_point, with_trajectory
 from geodesics._result.placement import gather
-from solvekit import kernel, replace
+from solvekit import kernel, on_host, replace
 
 _PARTS = 4  # of each mesh interval, for the default depths and the length
 _FAST = 0.5  # (speed/D)², which is in dimensions, as the cost of identity is
@@ -84,28 +85,26 @@ def diagnose(
             small data, and the attribute `relative_gamma` is the one that was used.
         progress: whether to show a bar on standard error; by default, if that is a terminal.
     """
-    if geodesic._single().outcome.failed:
+    if on_host(geodesic._single().outcome).failed:
         raise ValueError(f"This solve failed, so it has no path. {geodesic.outcome.advice}")
     geodesic = with_trajectory(gather(geodesic))
     if gamma is None:
         gamma = float(default_gamma(geodesic.problem)) if relative else GAMMA
     checks.non_negative("gamma", gamma)
-    problem, mesh, certificate = geodesic.problem, geodesic.weights.mesh, geodesic.certificate
-    nodes = np.asarray(mesh.nodes)[: int(mesh.count) + 1]
+    problem, certificate = geodesic.problem, geodesic.certificate
+    mesh = on_host(geodesic.weights).mesh
+    nodes = mesh.nodes[: mesh.count + 1]
     own = nodes[:-1]
     if not geodesic.finite:
         own = np.append(np.linspace(own, nodes[1:], _PARTS, endpoint=False).T, nodes[-1])
     wanted = own if p is None else np.asarray(geodesic._depths(p)).ravel()
     grid = np.union1d(own, wanted)
 
-    gamma_array = jnp.asarray(gamma, problem.dtype)
-    if certificate.smoothing > 0 and geodesic.trajectory.rounded is None:  # from format version 1
+    gamma_array = problem.dtype.type(gamma)
+    if float(certificate.smoothing) and geodesic.trajectory.rounded is None:  # format version 1
         geodesic = replace(geodesic, trajectory=retraced(problem, geodesic.weights, certificate))
     shown = tracked(grid, "diagnostics", progress)
-    rows = [
-        jax.device_get(_at(geodesic, jax.device_put(depth), gamma_array, relative))
-        for depth in shown
-    ]
+    rows = [on_host(_at(geodesic, depth, gamma_array, relative)) for depth in shown]
     found, from_b, balance = jax.tree.map(lambda *values: np.stack(values), *rows)
 
     # A layer has one speed across its step. Elsewhere this is the trapezoidal rule.
@@ -129,7 +128,7 @@ def diagnose(
             "layers": int(mesh.count) * geodesic.finite,
             "relative_gamma": float(gamma) if relative else np.nan,
         },
-    ).assign(jax.device_get(bottleneck(geodesic, gamma_array, relative)))
+    ).assign(on_host(bottleneck(geodesic, gamma_array, relative)))
     dataset = dataset.assign(
         narrowest=_narrowest(grid, found),
         total_length=length[-1],
@@ -157,7 +156,7 @@ def _narrowest(grid: np.ndarray, found: Energies) -> float:
     return grid[np.argmin(np.where(middle, found.stable_cost_of_identity, np.inf))]
 
 
-@kernel
+@partial(kernel, optimise=for_geodesic)
 def bottleneck(geodesic: Geodesic, gamma: Array, relative: bool = True) -> dict[str, Array]:
     """The counts of dimensions that diagnostics, sweeps and rank estimates all report."""
     problem, weights, states = geodesic.problem, geodesic.weights, geodesic.trajectory.states
@@ -173,18 +172,26 @@ def bottleneck(geodesic: Geodesic, gamma: Array, relative: bool = True) -> dict[
     }
 
 
-@kernel
 def _at(
     geodesic: Geodesic, p: Array, gamma: Array, relative: bool
 ) -> tuple[Energies, Momenta, Array]:
-    problem, weights, rounded = geodesic.problem, geodesic.weights, route_of(geodesic, rounded=True)
-    if geodesic.finite:
-        layer, _ = weights.mesh.locate(p)
-        p, A = weights.mesh.nodes[layer], geodesic.trajectory.states[layer]
-        pair = rounded.trajectory.states[layer], rounded.trajectory.momenta[layer]
+    # The kernels of `A` and `B` serve here too, so that the integrator is not compiled again.
+    point = None if geodesic.finite else phase_point(geodesic, p)
+    return _measured(geodesic, p, point, gamma, relative)
+
+
+@partial(kernel, optimise=for_geodesic)
+def _measured(
+    geodesic: Geodesic, p: Array, point: tuple | None, gamma: Array, relative: bool
+) -> tuple[Energies, Momenta, Array]:
+    problem, weights, trajectory = geodesic.problem, geodesic.weights, geodesic.trajectory
+    rounded = Route(problem, weights, trajectory).rounded(geodesic.certificate.smoothing)
+    if point:
+        A, *pair = (rows.T for rows in point)
     else:
-        A = geodesic.A(p).T
-        pair = (along_route(geodesic, rounded, p, momentum) for momentum in (False, True))
+        layer, _ = weights.mesh.locate(p)
+        p, A = weights.mesh.nodes[layer], trajectory.states[layer]
+        pair = rounded.trajectory.states[layer], trajectory.momenta[layer]
     found = energies(problem, A, weights(p), gamma, relative)
     biases = _squared_bias_until(weights, p) if problem.bias else 0
     balance = found.weight_norm**2 - 2 * problem.depth * biases

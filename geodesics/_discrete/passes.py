@@ -28,6 +28,11 @@ def per_interval(values: Float[Array, " capacity"]) -> Float[Array, "capacity 1 
     return values[:, None, None, None]
 
 
+def gradient_unit(size: Array, depth: Array) -> Float[Array, ""]:
+    """max(‖W‖, 1)/D, which turns the gradient's norm into the certificate's stationarity."""
+    return xp.maximum(size, 1 / depth)
+
+
 @functools.cache
 def _halves(degree: int) -> Float[np.ndarray, "2 terms terms"]:
     """The variables on each half of an interval, from those on the whole."""
@@ -66,8 +71,7 @@ class Path:
         return self.variables * per_interval(lax.rsqrt(lengths))
 
     def size(self, depth: Array) -> Float[Array, ""]:
-        """max(‖W‖, 1)/D, which turns the gradient's norm into the certificate's stationarity."""
-        return xp.maximum(norm(self.variables), 1 / depth)
+        return gradient_unit(norm(self.variables), depth)
 
     def weights(self, depth: Array) -> WeightPath:
         return WeightPath(self.mesh.lengths, depth * self.coefficients)

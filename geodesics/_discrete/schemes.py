@@ -1,10 +1,10 @@
 """One Runge–Kutta step across a mesh interval, and its exact adjoint."""
 
 import abc
+import dataclasses
 from collections.abc import Callable
-from typing import ClassVar
+from typing import dataclass_transform
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -21,13 +21,17 @@ Stages = Float[Array, "stages w n"]
 Coefficients = Float[Array, "terms w columns"]
 
 
-class Scheme(eqx.Module):
+@dataclass_transform()
+class Scheme(abc.ABC):
     """A stepper, and the degree of the weights that goes with it."""
 
-    degree: int = eqx.field(static=True)
-    order: int = eqx.field(static=True)
-    longest_step: float = eqx.field(static=True)  # in t; beyond it the optimiser exploits the error
-    evaluations: int = eqx.field(static=True)  # of the velocity in a typical step, to estimate work
+    degree: int
+    order: int
+    longest_step: float  # in t; beyond it the optimiser exploits the error
+    evaluations: int  # of the velocity in a typical step, to estimate work
+
+    def __init_subclass__(cls) -> None:
+        jax.tree_util.register_static(dataclasses.dataclass(frozen=True)(cls))
 
     @abc.abstractmethod
     def forward(
@@ -45,8 +49,7 @@ class Scheme(eqx.Module):
 class Euler(Scheme):
     """One layer of a finite network, which is its own problem and so has no error."""
 
-    def __init__(self) -> None:
-        super().__init__(degree=0, order=1, longest_step=1.0, evaluations=1)
+    degree, order, longest_step, evaluations = 0, 1, 1.0, 1
 
     def forward(
         self, A: State, U: Coefficients, h: Array, activation: Activation
@@ -63,10 +66,8 @@ class Euler(Scheme):
 class RungeKutta4(Scheme):
     """The classical explicit method, with weights that are linear on each interval."""
 
-    POINTS: ClassVar = 0.0, 0.5, 0.5, 1.0  # of the stages
-
-    def __init__(self) -> None:
-        super().__init__(degree=1, order=4, longest_step=1.0, evaluations=4)
+    degree, order, longest_step, evaluations = 1, 4, 1.0, 4
+    POINTS = 0.0, 0.5, 0.5, 1.0  # of the stages
 
     def forward(
         self, A: State, U: Coefficients, h: Array, activation: Activation
@@ -82,11 +83,11 @@ class RungeKutta4(Scheme):
         pushes: Stages | None = None,
     ) -> tuple[State, Stages]:
         """The step and its four stages, with any `pushes` added to their velocities."""
-        left, middle, right = evaluate_polynomial(U, np.unique(self.POINTS))
+        W = {s: evaluate_polynomial(U, s) for s in dict.fromkeys(self.POINTS)}
         stages, slopes = [], []
-        for k, (s, W) in enumerate(zip(self.POINTS, (left, middle, middle, right), strict=True)):
+        for k, s in enumerate(self.POINTS):
             stages.append(A + s * h * slopes[-1] if slopes else A)
-            slope = velocity(stages[-1], W, 1, activation)
+            slope = velocity(stages[-1], W[s], 1, activation)
             slopes.append(slope if pushes is None else slope + pushes[k])
         k1, k2, k3, k4 = slopes
         return A + h / 6 * (k1 + 2 * k2 + 2 * k3 + k4), jnp.stack(stages)
@@ -109,11 +110,12 @@ class Gauss(Scheme):
     Its adjoint is the same collocation, run backward on B with the stages of A held fixed.
     """
 
-    sweeps: int | None = eqx.field(static=True)  # by default, as many as it takes
+    degree: int
+    sweeps: int | None = None  # by default, as many as it takes
+    longest_step = 2.0
 
-    def __init__(self, degree: int, sweeps: int | None = None) -> None:
-        self.sweeps, stages = sweeps, degree + 1
-        super().__init__(degree, order=2 * stages, longest_step=2.0, evaluations=4 * stages)
+    def __post_init__(self) -> None:
+        vars(self).update(order=2 * (self.degree + 1), evaluations=4 * (self.degree + 1))
 
     def forward(
         self, A: State, U: Coefficients, h: Array, activation: Activation

@@ -66,7 +66,7 @@ def write(dataset: xr.Dataset, path: str | PathLike[str], partial: Path | None =
     content = io.BytesIO()
     with H5NetCDFStore.open(content, mode="w", lock=False) as store:
         dataset.dump_to_store(store, encoding=checksums)
-    write_atomically(path, content.getbuffer(), partial)
+    write_atomically(path, content.getvalue(), partial)
 
 
 def read(path: str | PathLike[str], what: str) -> xr.Dataset:

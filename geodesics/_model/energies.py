@@ -1,9 +1,9 @@
 """The metric that the features induce, and the energies of a state in it."""
 
+from functools import partial
 from typing import NamedTuple
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
@@ -11,9 +11,10 @@ from geodesics._base import checks
 from geodesics._base.arrays import checked_array
 from geodesics._model import dynamics
 from geodesics._model.activations import Activation, as_activation
+from geodesics._model.compiling import for_data
 from geodesics._model.integrate import State
 from geodesics._model.problem import Problem
-from solvekit import Mesh
+from solvekit import Mesh, kernel, precisely
 
 GAMMA = 1e-3  # relative to ‖K‖; the paper uses 1e-4 to 1e-2
 _ORDINARY = 0.1  # the least mean of ‖x‖² and of ‖y‖² that GAMMA suits
@@ -47,7 +48,7 @@ class Metric(eqx.Module):
         return jnp.vdot(*fits) + missed / jnp.where(self.gamma > 0, self.gamma, jnp.inf)
 
 
-@jax.default_matmul_precision("highest")
+@precisely
 def cost_of_identity(
     A: Float[ArrayLike, "n w"],
     gamma: ArrayLike = GAMMA,
@@ -106,6 +107,7 @@ def _root_counts(problem: Problem) -> Float[Array, " n"]:
     return jnp.sqrt(problem.shares * len(problem.inputs))
 
 
+@partial(kernel, optimise=for_data)
 def default_gamma(problem: Problem) -> Scalar:
     """GAMMA, or less for small data.
 

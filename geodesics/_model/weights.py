@@ -1,8 +1,11 @@
 """Weights that vary with depth."""
 
+from typing import Any
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
@@ -13,7 +16,7 @@ def evaluate_polynomial(
     coefficients: Float[Array, "terms w columns"], s: ArrayLike
 ) -> Float[Array, "... w columns"]:
     """One interval's weights at the positions `s`, which run from 0 to 1 across it."""
-    xp = namespace(coefficients, s)
+    xp: Any = jnp if isinstance(s, jax.Array) else np
     basis = legendre_basis(xp.asarray(s, coefficients.dtype), len(coefficients) - 1)
     if basis.ndim == 1:  # this compiles to one operation, and a product to three
         return sum(basis[k] * term for k, term in enumerate(coefficients))  # pyright: ignore

@@ -16,7 +16,7 @@ from geodesics._base.leaks import spanning, warn_of_leaks
 from geodesics._reading.arrays import Labels, as_features
 from geodesics._reading.logistic import fitted
 from geodesics._reading.scaling import Scaling
-from solvekit import frozen, is_traced, replace
+from solvekit import frozen, is_traced, precisely, replace
 
 PENALTY = 0.01
 
@@ -81,7 +81,7 @@ class Probe(eqx.Module):
         )
 
 
-@jax.default_matmul_precision("highest")
+@precisely
 def _logits(scaled: AnyArray, weights: AnyArray, bias: AnyArray) -> Float[AnyArray, "n classes"]:
     xp = library_for(scaled, weights)
     return scaled @ xp.asarray(weights).T + xp.asarray(bias)

@@ -14,7 +14,7 @@ import pandas as pd
 from jaxtyping import Bool, Float, Int
 
 from geodesics._base.arrays import AnyArray, library_for
-from solvekit import is_traced
+from solvekit import is_traced, precisely
 
 Features = Float[AnyArray, "n d"]
 ByUnit = Float[AnyArray, " d"]
@@ -163,7 +163,7 @@ class Scaling(NamedTuple):
         beyond = (features.min(axis=0) < self.low) | (features.max(axis=0) > self.high)
         return int(np.sum(beyond | (self.scale > self.scale.min())) + self.axes.any(axis=0).sum())
 
-    @jax.default_matmul_precision("highest")
+    @precisely
     def __call__(self, features: Float[AnyArray, "*n d"]) -> Float[AnyArray, "*n d"]:
         scaled = (self.clipped(features) - self.mean) / self.scale
         if is_traced(self) or self.axes.any():
@@ -171,7 +171,7 @@ class Scaling(NamedTuple):
         return scaled.astype(jax.dtypes.canonicalize_dtype(features.dtype), copy=False)
 
 
-@jax.default_matmul_precision("highest")
+@precisely
 def _scaling(features: Features, shrink: bool, cells: Int[AnyArray, " n"] | None) -> Scaling:
     xp, width = library_for(features), features.shape[1]
     moves, mean, size = _centred(features)

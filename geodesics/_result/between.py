@@ -18,7 +18,7 @@ from geodesics._model.weights import WeightPath, restricted
 from geodesics._result.certificate import Certificate, Request, Trajectory
 from geodesics._result.layer_certificate import layer_trajectory
 from geodesics._result.path_certificate import accuracy_for, measure_path, sample_points
-from solvekit import kernel, replace
+from solvekit import kernel, precisely, replace
 
 
 class Route(eqx.Module):
@@ -79,7 +79,7 @@ def integrated(route: Route, p: Array, error: Array, *, momentum: bool) -> State
 
 
 @integrated.def_jvp
-@jax.default_matmul_precision("highest")
+@precisely
 def _integrated_jvp(primals: tuple, tangents: tuple, *, momentum: bool) -> tuple[State, State]:
     (route, p, error), (moved, dp, _) = primals, tangents
     value = integrated(route, p, error, momentum=momentum)

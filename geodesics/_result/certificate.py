@@ -9,6 +9,7 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Bool, Float
 
+from geodesics._base.kernels import sized_kernel
 from geodesics._model.activations import ReLU
 from geodesics._model.chunks import of_chunk
 from geodesics._model.dynamics import pad_rows
@@ -89,10 +90,12 @@ class Certificate(eqx.Module):
         near = (self.shifted_stationarity <= RESOLVED_STATIONARITY) & (self.shift <= RESOLVED_SHIFT)
         return self.passed | near
 
+    @sized_kernel
     def if_resolved(self, value: ArrayLike) -> Array:
         """A value that comes from the momenta, or NaN unless they are resolved."""
         return jnp.where(self.resolved, value, jnp.nan)
 
+    @sized_kernel
     def rank_range(self, hamiltonian: ArrayLike, depth: ArrayLike) -> Float[Array, " 2"]:
         """What can be said of −2H/D: one value twice, a range around it, or NaN."""
         scale = -2 / jnp.asarray(depth)

@@ -1,6 +1,7 @@
 """The certificate of weights that came from elsewhere."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -14,6 +15,7 @@ from geodesics._base.outcome import Reason
 from geodesics._base.progress import Display
 from geodesics._discrete.passes import Path
 from geodesics._model.chunks import gathered
+from geodesics._model.compiling import for_certificate, for_data
 from geodesics._model.models import FiniteLeakyResNet, Network, weight_path
 from geodesics._model.problem import Problem
 from geodesics._model.weights import WeightPath
@@ -31,6 +33,7 @@ from solvekit import (
     kernel,
     legendre_basis,
     lobatto_rule,
+    on_host,
     repeat,
     replace,
     tracing,
@@ -77,7 +80,7 @@ def certify(
     W = WeightPath(W.lengths.astype(problem.dtype), _matrices(W.coefficients, problem, 4))
     depth = 64 if is_traced(problem.depth) else float(problem.depth)
     capacity = 8 * -(-(len(W.lengths) + int(depth / _LONGEST_STEP)) // 8)
-    values = jnp.array([tol, smoothing, misfit], problem.dtype)
+    values = [jnp.asarray(value, problem.dtype) for value in (tol, smoothing, misfit)]
     pieces = None
     if not (is_traced(problem, W) or tracing()):
         intervals = max(len(W.lengths), 0 if finite else depth / _LONGEST_STEP)
@@ -85,7 +88,7 @@ def certify(
     display = Display(progress if pieces else False)
     with display.bar:
         if finite:
-            geodesic = _of_layers(problem, W, values)
+            geodesic = _judged(problem, W, verify_layers(problem, W, None, values[1], values[0]))
         else:
             geodesic = _certified(problem, W, values, capacity, pieces)
         geodesic = with_fitted_momenta(geodesic, pieces=pieces)
@@ -149,9 +152,9 @@ def _shortened(weights: WeightPath, depth: Array, capacity: int) -> WeightPath:
     return given.onto(mesh, max(given.degree, 5)).weights(depth)
 
 
-@staged
+@partial(staged, optimise=for_certificate)
 def _certified(
-    problem: Problem, weights: WeightPath, values: Array, capacity: int, pieces: Pieces | None
+    problem: Problem, weights: WeightPath, values: list, capacity: int, pieces: Pieces | None
 ) -> Geodesic:
     tol, smoothing, misfit = values
     weights = _shortened(weights, problem.depth, capacity)
@@ -169,12 +172,7 @@ def _certified(
     return _judged(problem, weights, verified._replace(certificate=certificate))
 
 
-@kernel
-def _of_layers(problem: Problem, weights: WeightPath, values: Array) -> Geodesic:
-    tol, smoothing, _ = values
-    return _judged(problem, weights, verify_layers(problem, weights, None, smoothing, tol))
-
-
+@partial(kernel, optimise=for_data)
 def reason_for(problem: Problem, verified: Verified, otherwise: ArrayLike) -> Array:
     """How weights with this certificate end, unless they are merely approximate."""
     return choose(
@@ -186,5 +184,5 @@ def reason_for(problem: Problem, verified: Verified, otherwise: ArrayLike) -> Ar
 
 
 def _judged(problem: Problem, weights: WeightPath, verified: Verified) -> Geodesic:
-    reason = reason_for(problem, verified, Reason.NOT_STATIONARY)
+    reason = on_host(reason_for(problem, verified, np.int32(Reason.NOT_STATIONARY)))
     return assemble(problem, weights, verified, reason, History.empty(problem.dtype, 0))

@@ -1,6 +1,7 @@
 """The result of a solve."""
 
 from collections.abc import Callable
+from functools import partial
 from os import PathLike
 from typing import TYPE_CHECKING, Any, cast
 
@@ -16,7 +17,7 @@ from geodesics._discrete.passes import Path
 from geodesics._discrete.schemes import Euler
 from geodesics._discrete.transfer import following
 from geodesics._model.collapse import is_collapsed, live_directions
-from geodesics._model.compiling import for_data
+from geodesics._model.compiling import for_data, for_passes
 from geodesics._model.models import FiniteLeakyResNet, LeakyResNet, Network
 from geodesics._model.problem import Problem
 from geodesics._model.steps import Rule, Steps
@@ -187,7 +188,12 @@ def network_of(problem: Problem, weights: WeightPath, finite: bool) -> Network:
     return LeakyResNet(weights, *rest)
 
 
-@kernel
+def for_geodesic(geodesic: Geodesic, *_: object) -> Optimise:
+    """For a kernel that goes over the samples at one depth, and may do so at hundreds."""
+    return for_passes(geodesic.problem)
+
+
+@partial(kernel, optimise=for_geodesic)
 def _layers_along(geodesic: Geodesic, steps: Steps) -> WeightPath:
     problem, path = geodesic.problem, Path.from_weights(geodesic.weights, geodesic.problem.depth)
     halved = path.mesh.bisected()
@@ -196,31 +202,33 @@ def _layers_along(geodesic: Geodesic, steps: Steps) -> WeightPath:
     return following(problem, Euler(), path.onto(mesh, 0), waypoints).weights(problem.depth)
 
 
-@kernel
+@partial(kernel, optimise=for_geodesic)
 def _along(geodesic: Geodesic, quantity: Callable[[Geodesic, Array], Array], p: Array) -> Array:
     flat = jnp.where((p >= 0) & (p <= 1), p, jnp.nan).ravel()
     values = jax.lax.map(lambda p: quantity(geodesic, p) + 0 * p, flat)
     return values.reshape(*p.shape, *values.shape[1:])
 
 
-def route_of(geodesic: Geodesic, rounded: bool) -> Route:
+def phase_point(geodesic: Geodesic, p: Array) -> tuple[Array, Array, Array]:
+    """A, and the pair of A and B that gives H. For ReLU, that pair has the rounded kink."""
+    A = _along(geodesic, _state, p)
+    rounded = A if geodesic.trajectory.rounded is None else _along(geodesic, _rounded_state, p)
+    return A, rounded, _along(geodesic, _momentum, p)
+
+
+def _between(
+    geodesic: Geodesic, p: Array, rounded: bool = False, momentum: bool = False
+) -> Float[Array, "n w"]:
     route = Route(geodesic.problem, geodesic.weights, geodesic.trajectory)
-    return route.rounded(geodesic.certificate.smoothing) if rounded else route
-
-
-def along_route(geodesic: Geodesic, route: Route, p: Array, momentum: bool) -> Float[Array, "w n"]:
+    route = route.rounded(geodesic.certificate.smoothing) if rounded else route
     if geodesic.finite:
-        return route.stepped(p)[momentum]
+        return route.stepped(p)[momentum].T
     error = jnp.maximum(geodesic.certificate.shifted_stationarity, geodesic.certificate.tol)
-    return integrated(route, p, error, momentum=momentum)
+    return integrated(route, p, error, momentum=momentum).T
 
 
-def _state(geodesic: Geodesic, p: Array) -> Array:
-    return along_route(geodesic, route_of(geodesic, rounded=False), p, momentum=False).T
-
-
-def _momentum(geodesic: Geodesic, p: Array) -> Array:
-    return along_route(geodesic, route_of(geodesic, rounded=True), p, momentum=True).T
+_state, _rounded_state = _between, partial(_between, rounded=True)
+_momentum = partial(_between, rounded=True, momentum=True)
 
 
 def _weights(geodesic: Geodesic, p: Array) -> Array:

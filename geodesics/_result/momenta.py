@@ -21,7 +21,7 @@ from geodesics._discrete.gauss_newton import Change, GaussNewton
 from geodesics._discrete.passes import Path
 from geodesics._model.activations import smoothed
 from geodesics._model.chunks import gathered
-from geodesics._model.compiling import for_data
+from geodesics._model.compiling import for_data, for_passes
 from geodesics._model.integrate import State
 from geodesics._model.problem import Problem
 from geodesics._model.weights import WeightPath
@@ -133,7 +133,7 @@ def _for_data(given: _Given, *_: object) -> Optimise:
     return for_data(given.problem)
 
 
-@kernel
+@partial(kernel, optimise=lambda given, *_: for_passes(given.problem))
 def _begun(given: _Given, momenta: Array, work: Array) -> tuple[Sketch, _Round]:
     problem, path, matrix = given.problem, given.path, given.matrix
     # A step makes two passes forward and two back, on twice the intervals if they are continuous.

@@ -13,7 +13,7 @@ from geodesics._discrete.schemes import Euler, RungeKutta4
 from geodesics._model.activations import ReLU
 from geodesics._model.chunks import added, chunk_size, gathered, nothing, on_chunk, within
 from geodesics._model.problem import Problem
-from solvekit import Optimise, kernel
+from solvekit import Optimise, kernel, precisely
 
 _LAYERS, _CONTINUOUS = Level(Euler(), 1, 1), Level(RungeKutta4(), 1, 1)
 _LAYERS_COST, _CONTINUOUS_COST = 4, 80  # of a certificate, in gradients
@@ -67,15 +67,10 @@ class Pieces(NamedTuple):
         return so_far
 
 
-def staged(function: Callable[..., Any]) -> Callable[..., Any]:
+def staged(function: Callable[..., Any], optimise: Any = Optimise.QUICKLY) -> Callable[..., Any]:
     """One kernel if the last argument is None. With `Pieces` there, the host runs its kernels."""
-    whole = kernel(function)
-
-    def chosen(*arguments: Any) -> Any:
-        with jax.default_matmul_precision("highest"):
-            return (whole if arguments[-1] is None else function)(*arguments)
-
-    return chosen
+    whole = kernel(function, optimise)
+    return lambda *given: (whole if given[-1] is None else precisely(function))(*given)
 
 
 def _on_piece(

@@ -22,7 +22,7 @@ from geodesics._model.problem import Problem
 from geodesics._result.certificate import Trajectory
 from geodesics._result.geodesic import Geodesic
 from geodesics._result.layer_certificate import layer_imbalance, layer_moments
-from solvekit import frozen, replace
+from solvekit import frozen, precisely, replace
 
 _MOST_PRODUCTS = 10_000
 
@@ -40,7 +40,7 @@ def _attach(problem: Problem, geodesic: Geodesic) -> Geodesic:
 
 
 @_attach.def_jvp
-@jax.default_matmul_precision("highest")
+@precisely
 def _attach_jvp(primals: tuple, tangents: tuple) -> tuple[Geodesic, Geodesic]:
     problem = primals[0]
     geodesic = _attach(*primals)  # attached again, for second derivatives

@@ -1,5 +1,6 @@
 """Explore a large problem on a smaller one, and settle what that finds."""
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -130,8 +131,8 @@ class Drafted(Run):
         share = tuning.DRAFT_SHARE if rest > 4 * _RECOVERY else 1
         return Drafted(self.draft.budgeted(share * whole.facts.budget), whole)
 
-    def rehearse(self) -> None:
-        self.adopted().rehearse()
+    def rehearsals(self) -> tuple[Callable, ...]:
+        return _REHEARSALS
 
     def continued(self, earlier: Geodesic) -> Run:
         return self.whole.continued(earlier)
@@ -145,6 +146,7 @@ class Drafted(Run):
         return self.whole.resumed(snapshot)
 
 
+_REHEARSALS = lambda run: run.draft.rehearse_moves(), lambda run: run.adopted().rehearse_end()
 _reduced = kernel(reduced, for_data)
 
 

@@ -9,7 +9,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from geodesics._discrete.level import Level
 from geodesics._discrete.moves import Motion, needed_growth
-from geodesics._discrete.passes import Passes, Path, Variables, evaluate, for_path
+from geodesics._discrete.passes import Passes, Path, Variables, evaluate, for_path, gradient_unit
 from geodesics._discrete.preconditioner import kronecker_preconditioner
 from geodesics._discrete.refinement import MeshErrors, estimate_errors
 from geodesics._discrete.schemes import Gauss
@@ -22,7 +22,7 @@ from geodesics._model.compiling import for_data, for_passes
 from geodesics._model.problem import Problem
 from geodesics._search import tuning
 from geodesics._search.record import Review, Scalar
-from solvekit import Descent, Metric, Optimise, kernel, minimise, norm
+from solvekit import Descent, Metric, Optimise, kernel, minimise
 
 
 def _often(problem: Problem, level: Level, *_: object) -> Optimise:
@@ -83,8 +83,7 @@ def descended(
     problem, mesh = setting.apply(problem), path.mesh
 
     def gradient(descent: Descent) -> Array:
-        size = Path(mesh, descent.point.x).size(problem.depth)
-        return norm(descent.point.gradient) / size
+        return descent.steepness / gradient_unit(descent.size, problem.depth)
 
     descent = minimise(
         lambda x: evaluate(problem, level.scheme, Path(mesh, x)),

@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self, dataclass_transform
 
 import equinox as eqx
@@ -104,8 +105,9 @@ class Run(abc.ABC):
         """Told how much more work there is time for."""
         return self
 
-    def rehearse(self) -> None:  # noqa: B027
-        """Call the kernels of the later phases on a worthless path, so that they get compiled."""
+    def rehearsals(self) -> tuple[Callable[[Any], object], ...]:
+        """Each calls kernels that a run needs later on a worthless path, to get them compiled."""
+        return ()
 
     def continued(self, earlier: Geodesic, /) -> Self:
         """A new run from `earlier`, told that it is an unfinished result of the same problem."""

@@ -1,12 +1,13 @@
 """What the host adds to the stages: pauses, a mesh that can grow, deadlines and resumption."""
 
+from collections.abc import Callable
 from typing import Self
 
 import numpy as np
 
 from geodesics._base.outcome import Reason
 from geodesics._discrete.level import Level
-from geodesics._discrete.moves import Motion, deepened
+from geodesics._discrete.moves import deepened
 from geodesics._discrete.passes import Path
 from geodesics._discrete.setting import Setting
 from geodesics._result.geodesic import Geodesic
@@ -103,19 +104,26 @@ class Minimisation(Stages):
     def budgeted(self, budget: float) -> Self:
         return replace(self, facts=self.facts._replace(budget=self.problem.dtype.type(budget)))
 
+    def rehearsals(self) -> tuple[Callable, ...]:
+        return Minimisation.rehearse_moves, Minimisation.rehearse_end
+
     @quietly
-    def rehearse(self) -> None:
-        geodesic, depth = self.certified().result(), self.facts.setting.depth
-        if self.plan.polishes:
-            run = self._from_best(policy.polishing(self.facts, self.record))
-            run.advanced(1).stopped(Reason.BUDGET).advanced(1)
-        elif self.facts.kinked:
-            with_fitted_momenta(geodesic)
+    def rehearse_moves(self) -> None:
+        setting = self.facts.setting
+        _, findings = self.reviewing(self.plan.first, setting, self.path)
         # A shallow problem has no use for these, but the next of its shape may be deeper.
+        if findings and findings.motion:
+            deepened(self.path, findings.motion, setting.depth, setting.depth)
         self.ordered(policy.pruning(self.facts, self.record, 1))
-        if not self.plan.first.steps:
-            idle = on_host(self.path.variables)[:, 0]
-            deepened(self.path, Motion(self.path.mesh.lengths, idle), depth, depth)
+        self.reviewing(self.plan.last, setting, self.path)
+
+    @quietly
+    def rehearse_end(self) -> None:
+        certified = self.certified()
+        if self.plan.polishes:
+            self._from_best(policy.polishing(self.facts, self.record)).advanced(1)
+        elif self.facts.kinked:
+            with_fitted_momenta(certified.result())
 
     # From paths that were found elsewhere
 

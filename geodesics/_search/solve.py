@@ -119,7 +119,7 @@ def host_solve(
         run = kept.resumed(run) if kept else run
         pace = Pace(problem, deadline, display)
         cheap = pace.checking(*run.status().size) < NEGLIGIBLE_WORK and not problem.shards
-        with rehearsing(type(run).rehearse, run) if cheap else contextlib.nullcontext():
+        with rehearsing(run, *(run.rehearsals() if cheap else ())):
             return drive(run, tol, pace, refine, kept, keep, watch)
 
 

@@ -16,6 +16,7 @@ from geodesics._discrete.level import Level
 from geodesics._discrete.passes import Path, evaluate
 from geodesics._discrete.schemes import Euler
 from geodesics._model.chunks import per_device
+from geodesics._model.compiling import for_data, for_passes
 from geodesics._model.dynamics import through_layers
 from geodesics._model.problem import Problem
 from geodesics._model.steps import Steps, mesh_of
@@ -26,12 +27,13 @@ from geodesics._result.history import History
 from geodesics._result.layer_certificate import verify_layers
 from geodesics._result.pieces import Pieces
 from geodesics._result.unchecked import Best
+from geodesics._search.kernels import weights_of
 from geodesics._search.layerwise import Layout, Matrices, Objective, layout, stacked, updated
 from geodesics._search.method import Method, Run, Status
 from geodesics._search.record import Phase
 from geodesics._search.snapshot import Snapshot
 from geodesics._search.starts import Given
-from solvekit import Mesh, Optimise, kernel, on_host, replace, when, xp
+from solvekit import Mesh, Optimise, kernel, norm, on_host, replace, when, xp
 
 _RECORDS = 250  # rows of the history
 _STORED = "matrices", "optimizer_states", "order", "limit"  # for a resumed run to be exact
@@ -56,14 +58,15 @@ class TrainingRun(Run):
 
     @property
     def path(self) -> Path:
-        return Path.from_coefficients(self.mesh, self.matrices[:, None])
+        return _path(self.mesh, self.matrices)
 
     @property
     def done(self) -> Bool[Array, ""]:
         return self.updates >= self.limit
 
     def stepped(self, evaluations: ArrayLike) -> "TrainingRun":
-        return _advanced(self, xp.asarray(evaluations, np.int32))
+        run, due = _advanced(self, xp.asarray(evaluations, np.int32))
+        return when(due, _recorded, run)
 
     def advanced(self, evaluations: int) -> "TrainingRun":
         return self.stepped(np.int32(evaluations))
@@ -72,7 +75,13 @@ class TrainingRun(Run):
         return replace(self, geodesic=self.result())
 
     def result(self) -> Geodesic:
-        return self.geodesic or _result(self)
+        if self.geodesic:
+            return self.geodesic
+        problem, tol = self.problem, on_host(self.tol)
+        weights = weights_of(self.path, problem.depth)
+        verified = verify_layers(problem, weights, None, 0 * tol, tol)
+        reason = on_host(reason_for(problem, verified, self.reason))
+        return assemble(problem, weights, verified, reason, self.history)
 
     def status(self) -> Status:
         updates, limit, history = on_host((self.updates, self.limit, self.history))
@@ -85,13 +94,13 @@ class TrainingRun(Run):
         return Status(phase, text, float(share), J, int(updates), work, step, (layers, True))
 
     def best(self) -> Best:
-        return Best(_path(self), 0 * on_host(self.tol), self.history, finite=True)
+        return Best(self.path, 0 * on_host(self.tol), self.history, finite=True)
 
     def stopped(self, reason: Reason) -> "TrainingRun":
         return replace(self, limit=self.updates, reason=np.int32(reason))
 
     def snapshot(self) -> Snapshot:
-        stage, path = {"phase": "train", "evaluations": self.updates}, _path(self)
+        stage, path = {"phase": "train", "evaluations": self.updates}, self.path
         parts = {name: getattr(self, name) for name in _STORED}
         return Snapshot.of(stage, path, path, self.history, **parts)
 
@@ -133,7 +142,7 @@ class Training(Method):
         self, problem: Problem, given: Given | None, tol: float, key: PRNGKeyArray
     ) -> TrainingRun:
         start = given and given.layers(problem, self.steps, on_host(problem.depth))
-        return _begun(self, problem, start, problem.dtype.type(tol), key)
+        return _recorded(_begun(self, problem, start, problem.dtype.type(tol), key))
 
     def memory(self, problem: Problem) -> int:
         level = Level.of_layers(problem, self.steps)
@@ -173,7 +182,7 @@ def _probe(
     return lax.fori_loop(0, count, step, (start, optimizer.init(start)))[0]
 
 
-@kernel
+@partial(kernel, optimise=lambda _, problem, *__: for_data(problem))
 def _begun(
     method: Training, problem: Problem, start: Path | None, tol: Array, key: PRNGKeyArray
 ) -> TrainingRun:
@@ -186,7 +195,7 @@ def _begun(
     else:
         mesh, matrices = start.mesh, start.coefficients[:, 0]
     states = tuple(optimizer.init(matrices) for optimizer in method.arranged(problem))
-    run = TrainingRun(
+    return TrainingRun(
         method=method,
         problem=problem,
         tol=tol,
@@ -200,24 +209,21 @@ def _begun(
         reason=jnp.int32(Reason.BUDGET),
         history=History.empty(problem.dtype),
     )
-    return _recorded(run)
 
 
 def _recorded(run: TrainingRun) -> TrainingRun:
     """With J of all samples in the history. Training that has diverged ends here."""
-    problem, path = run.problem, run.path
-    point = evaluate(problem, Euler(), path)
-    row = History(
-        evaluations=run.updates,
-        attempt=jnp.int32(0),
-        intervals=path.mesh.count,
-        depth=problem.depth,
-        weight_decay=problem.weight_decay,
-        objective=point.value * problem.weight_decay * problem.depth,
-        gradient=jnp.linalg.norm(point.gradient) / path.size(problem.depth),
-    )
-    limit = jnp.where(jnp.isfinite(row.objective), run.limit, 0)
-    return replace(run, history=run.history.appended(row), limit=limit)
+    row = _row(run.problem, run.path, run.updates)
+    row, history, limit = on_host((row, run.history, run.limit))
+    return replace(run, history=history.appended(row), limit=limit * xp.isfinite(row.objective))
+
+
+@partial(kernel, optimise=for_passes)
+def _row(problem: Problem, path: Path, updates: Array) -> History:
+    _, value, gradient = evaluate(problem, Euler(), path)
+    depth, decay = problem.depth, problem.weight_decay
+    standing = value * decay * depth, norm(gradient) / path.size(depth)
+    return History(updates, jnp.int32(0), path.mesh.count, depth, decay, *standing)
 
 
 def _shuffled(run: TrainingRun) -> TrainingRun:
@@ -279,21 +285,16 @@ def _descended(run: TrainingRun, objective: Objective) -> tuple[Matrices, tuple]
 
 
 @kernel
-def _advanced(run: TrainingRun, evaluations: Array) -> TrainingRun:
+def _advanced(run: TrainingRun, evaluations: Array) -> tuple[TrainingRun, Bool[Array, ""]]:
+    """The run after more updates, and whether a row of the history is due."""
     spacing = -(-len(run.order) * sum(run.method.epochs) // _RECORDS)
     pause = jnp.minimum(run.updates + evaluations, (run.updates // spacing + 1) * spacing)
     pause = jnp.minimum(pause, run.limit)
     run = lax.while_loop(lambda run: run.updates < pause, _updated, run)
     due = (run.updates % spacing == 0) | (run.updates == run.limit)
-    return when(due & (evaluations > 0), _recorded, run)
+    return run, due & (evaluations > 0)
 
 
-@kernel
-def _result(run: TrainingRun) -> Geodesic:
-    problem, weights = run.problem, run.path.weights(run.problem.depth)
-    verified = verify_layers(problem, weights, None, jnp.zeros_like(run.tol), run.tol)
-    reason = reason_for(problem, verified, run.reason)
-    return assemble(problem, weights, verified, reason, run.history)
-
-
-_path = kernel(lambda run: run.path, Optimise.NOT)
+@partial(kernel, optimise=lambda _, matrices: Optimise.for_size(matrices.size))
+def _path(mesh: Mesh, matrices: Matrices) -> Path:
+    return Path.from_coefficients(mesh, matrices[:, None])

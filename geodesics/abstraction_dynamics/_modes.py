@@ -11,7 +11,7 @@ from geodesics._base import checks
 from geodesics._base.arrays import checked_array, library_for
 from geodesics._base.kernels import sized_kernel
 from geodesics._reading.cells import Design
-from solvekit import is_traced
+from solvekit import is_traced, precisely
 
 MODES = "G", "S", "C", "SC", "I"  # the mean, concept, context, their product, and the rest
 
@@ -48,8 +48,7 @@ def kernel_with(modes: Any, cell_size: int = 1) -> Float[Array, "*batch n n"]:
     """The symmetric kernel with these eigenvalues. Their roots give features with that kernel."""
     modes = eigenvalues("modes", modes)
     xp, matrices = library_for(modes), projectors(cell_size).astype(modes.dtype)
-    with jax.default_matmul_precision("highest"):
-        return jax.device_put(xp.tensordot(xp.asarray(modes), matrices, 1))
+    return jax.device_put(precisely(xp.tensordot)(xp.asarray(modes), matrices, 1))
 
 
 def modes_of(

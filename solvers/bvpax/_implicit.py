@@ -19,7 +19,7 @@ from bvpax._piecewise import Values
 from bvpax._result import RESULTS
 from bvpax._state import Found, Task
 from bvpax._system import System
-from solvekit import frozen, replace, select
+from solvekit import frozen, precisely, replace, select
 
 
 def _collocation_like(method: Method) -> Collocation:
@@ -41,7 +41,7 @@ def search(task: Task, refusal: RESULTS, continued: Array) -> Found:
 
 
 @search.def_jvp
-@jax.default_matmul_precision("highest")
+@precisely
 def _search_jvp(primals: tuple, tangents: tuple) -> tuple[Found, Found]:
     (task, refusal, continued), system, tangent = primals, primals[0].system, tangents[0].system
     task = frozen(task)

@@ -12,7 +12,7 @@ from solvekit._control import (
     when,
     with_dtype,
 )
-from solvekit._kernels import Optimise, full_precision, kernel, rehearsing, tracing
+from solvekit._kernels import Optimise, full_precision, kernel, precisely, rehearsing, tracing
 from solvekit._lanczos import Eigenpair, least_eigenpair
 from solvekit._lbfgs import Descent, Memory, Metric, Point, minimise, norm
 from solvekit._legendre import gauss_rule, gauss_tableau, legendre_basis, lobatto_rule
@@ -48,6 +48,7 @@ __all__ = [
     "norm",
     "on_device",
     "on_host",
+    "precisely",
     "rehearsing",
     "repeat",
     "replace",

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import equinox as eqx
 import jax
@@ -45,11 +45,20 @@ def select[State](condition: ArrayLike, if_true: State, if_false: State) -> Stat
     return jax.tree.map(lambda a, b: a if a is b else jnp.where(condition, a, b), if_true, if_false)
 
 
-def first[State](*cases: tuple[ArrayLike, State], otherwise: State) -> State:
-    """The value of the first case whose condition holds."""
-    for condition, value in reversed(cases):
-        otherwise = select(condition, value, otherwise)
-    return otherwise
+type Lazy[State] = State | Callable[[], State]
+
+
+def first[State](*cases: tuple[ArrayLike, Lazy[State]], otherwise: Lazy[State]) -> State:
+    """The value of the first case whose condition holds.
+
+    A value may be a function that gives it. The host calls only the one that it picks.
+    """
+    if not cases:
+        return cast(State, otherwise() if callable(otherwise) else otherwise)
+    (condition, value), *rest = cases
+    if isinstance(condition, bool | np.bool_):
+        return first(otherwise=value) if condition else first(*rest, otherwise=otherwise)
+    return select(condition, first(otherwise=value), first(*rest, otherwise=otherwise))
 
 
 def frozen[State](tree: State) -> State:

@@ -55,6 +55,19 @@ def full_precision() -> str:
     return "default" if unexported and backends().keys() == {"cpu"} else "highest"
 
 
+def precisely[**Arguments, Result](
+    function: Callable[Arguments, Result],
+) -> Callable[Arguments, Result]:
+    """The same function, with `full_precision` for all of its matrix products."""
+
+    @functools.wraps(function)
+    def precise(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        with jax.default_matmul_precision(full_precision()):
+            return function(*args, **kwargs)
+
+    return precise
+
+
 def _transformed() -> bool:
     return type(find_top_trace(())).__name__ != "EvalTrace"
 
@@ -142,18 +155,19 @@ def _first_time(*_: Hashable) -> Iterator[bool]:
 
 
 @contextlib.contextmanager
-def rehearsing(rehearsal: Callable[[Any], object], given: Any) -> Iterator[None]:
-    """Have another core compile kernels that the block will need later, by calling them early.
+def rehearsing[Given](given: Given, *rehearsals: Callable[[Given], object]) -> Iterator[None]:
+    """Have other cores compile kernels that the block will need later, by calling them early.
 
     That happens once for each shape of `given`. Any error is left for the block to meet.
     """
     double, device = jax.config.jax_enable_x64, jax.config.jax_default_device  # pyright: ignore
 
-    def with_our_settings() -> None:
+    def with_our_settings(rehearsal: Callable[[Given], object]) -> None:
         with jax.enable_x64(double), jax.default_device(device):
             rehearsal(given)
 
-    with ThreadPoolExecutor(1) as thread:
-        if next(_first_time(rehearsal, _split(given)[0]), False):
-            thread.submit(with_our_settings)
+    with ThreadPoolExecutor() as threads:
+        if next(_first_time(rehearsals, _split(given)[0]), False):
+            for rehearsal in rehearsals:
+                threads.submit(with_our_settings, rehearsal)
         yield

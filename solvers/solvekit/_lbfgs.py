@@ -33,6 +33,11 @@ def norm(x: Vector) -> Float[Array, ""]:
     return xp.sqrt(xp.vdot(x, x))
 
 
+def _inner(*pairs: tuple[Vector, Vector]) -> Float[Array, " pairs"]:
+    """Several inner products in one reduction, which compiles once and not for each."""
+    return jnp.sum(jnp.stack([jnp.ravel(a * b) for a, b in pairs]), axis=1)
+
+
 class Memory(NamedTuple):
     """The latest steps s and changes of gradient y, in a ring with one slot to spare.
 
@@ -54,15 +59,16 @@ class Memory(NamedTuple):
 
     def push(self, step: Vector, change: Vector, condition: ArrayLike = True) -> "Memory":
         """Only a pair with s·y > 0 counts."""
-        curvature, slots = jnp.vdot(step, change), jnp.arange(len(self.steps), dtype=jnp.int32)
-        condition &= curvature > 0
         step, change = (jnp.where(condition, row.ravel(), 0) for row in (step, change))
         steps, changes = (
             lax.dynamic_update_index_in_dim(rows, row, self.spare, 0)
             for rows, row in ((self.steps, step), (self.changes, change))
         )
-        new, spare = condition & (slots == self.spare), (self.spare + condition) % len(slots)
-        column = (new - self.inverse @ (steps @ change)) / curvature
+        products, slots = steps @ change, jnp.arange(len(steps), dtype=jnp.int32)
+        curvature = products[self.spare]
+        counts = curvature > 0
+        new, spare = counts & (slots == self.spare), (self.spare + counts) % len(slots)
+        column = (new - self.inverse @ products) / curvature
         inverse = jnp.where(new, column[:, None], self.inverse)
         inverse = jnp.where((slots == spare) | (slots == spare)[:, None], 0, inverse)
         return Memory(steps, changes, jnp.where(new, curvature, self.curvatures), inverse, spare)
@@ -86,22 +92,23 @@ class _Line(NamedTuple):
     """A search along a line for a point that meets the weak Wolfe conditions."""
 
     direction: Vector
+    slope: Array  # at the start
     length: Array  # the next to try
     short: Array  # the longest that was too short
     long: Array  # the shortest that was too long
     trials: Array  # 0 if no search is under way
 
     @classmethod
-    def towards(cls, start: Point, direction: Vector) -> "_Line":
+    def towards(cls, start: "Descent", direction: Vector) -> "_Line":
+        slope, square = _inner((start.point.gradient, direction), (direction, direction))
         # A long move could leave the basin, and from the collapsed one there is no way back.
-        length = jnp.minimum(1, 0.1 * jnp.maximum(norm(start.x), 1) / norm(direction))
+        length = jnp.minimum(1, 0.1 * jnp.maximum(start.size, 1) * lax.rsqrt(square))
         zero = jnp.zeros_like(length)
-        return cls(direction, length, zero, zero + jnp.inf, jnp.int32(0))
+        return cls(direction, slope, length, zero, zero + jnp.inf, jnp.int32(0))
 
-    def after(self, start: Point, trial: Point) -> tuple["_Line", Bool[Array, ""], Bool[Array, ""]]:
+    def after(self, start: Point, trial: Point, new_slope: Array) -> tuple["_Line", Array, Array]:
         """The search with a trial made, whether that is accepted, and whether it is hopeless."""
-        slope, new_slope = (jnp.vdot(at.gradient, self.direction) for at in (start, trial))
-        length, rise = self.length, trial.value - start.value
+        slope, length, rise = self.slope, self.length, trial.value - start.value
         # Near a minimum rounding hides the change of the value, while the slope still tells it.
         noise = 100 * jnp.finfo(slope.dtype).eps * jnp.abs(start.value)
         rise = jnp.where(jnp.abs(rise) < noise, length * (slope + new_slope) / 2, rise)
@@ -114,11 +121,13 @@ class _Line(NamedTuple):
         # Before a wall the slope may never flatten, so in the end any lower point will do.
         accepted = lower & ((new_slope >= _CURVATURE * slope) | (2 * trials > _MAX_TRIALS))
         hopeless = ~accepted & (~(slope < 0) | (trials >= _MAX_TRIALS))
-        return _Line(self.direction, length, short, long, trials), accepted, hopeless
+        return _Line(self.direction, slope, length, short, long, trials), accepted, hopeless
 
 
 class Descent(NamedTuple):
     point: Point
+    size: Float[Array, ""]  # the norm of its x,
+    steepness: Float[Array, ""]  # and of its gradient
     memory: Memory
     evaluations: Int[Array, ""]  # before the first, `point` has no value or gradient
     iterations: Int[Array, ""]
@@ -126,8 +135,9 @@ class Descent(NamedTuple):
 
     @classmethod
     def at(cls, x: Vector, pairs: int) -> "Descent":
-        unevaluated = Point(x, jnp.full((), jnp.inf, x.dtype), jnp.zeros_like(x))
-        return cls(unevaluated, Memory.empty(pairs, x), *[jnp.int32(0)] * 3)
+        unknown, none = jnp.full((), jnp.inf, x.dtype), jnp.int32(0)
+        point = Point(x, unknown, jnp.zeros_like(x))
+        return cls(point, unknown, unknown, Memory.empty(pairs, x), none, none, none)
 
     @property
     def stuck(self) -> Bool[Array, ""]:
@@ -155,15 +165,17 @@ def minimise(
         searching = active & ~new_start
 
         def aimed(_: _Line) -> _Line:
-            return _Line.towards(old, -memory.solve(old.gradient, precondition))
+            return _Line.towards(descent, -memory.solve(old.gradient, precondition))
 
         line = when(searching & (line.trials == 0), aimed, line)
-        trial = function(old.x + line.length * line.direction)
-        line, accepted, hopeless = line.after(old, trial)
+        x, _, gradient = trial = function(old.x + line.length * line.direction)
+        products = _inner((x, x), (gradient, gradient), (gradient, line.direction))
+        line, accepted, hopeless = line.after(old, trial, products[2])
         accepted, failed = searching & accepted, searching & hopeless
+        moved = trial, jnp.sqrt(products[0]), jnp.sqrt(products[1])
         descent = Descent(
-            select(new_start | accepted, trial, old),
-            memory.push(trial.x - old.x, trial.gradient - old.gradient, accepted).cleared(failed),
+            *select(new_start | accepted, moved, (old, descent.size, descent.steepness)),
+            memory.push(x - old.x, gradient - old.gradient, accepted).cleared(failed),
             descent.evaluations + active,
             descent.iterations + accepted,
             jnp.where(accepted, 0, descent.failures + failed),
@@ -172,6 +184,6 @@ def minimise(
         return descent, line, running(descent, line)
 
     zero = jnp.zeros_like(descent.point.value)
-    still = _Line(jnp.zeros_like(descent.point.x), zero, zero, zero, jnp.int32(0))
+    still = _Line(jnp.zeros_like(descent.point.x), zero, zero, zero, zero, jnp.int32(0))
     carry = descent, still, running(descent, still)
     return lax.while_loop(lambda carry: unvmap_any(carry[2]), turn, carry)[0]

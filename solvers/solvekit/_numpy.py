@@ -36,7 +36,10 @@ def namespace(*values: Any) -> Any:
 
 class _Dispatcher:
     def __getattr__(self, name: str) -> Callable[..., Any]:
-        return lambda *args, **options: getattr(namespace(*args), name)(*args, **options)
+        def dispatched(*args: Any, **options: Any) -> Any:
+            return getattr(namespace(*args), name)(*args, **options)
+
+        return vars(self).setdefault(name, dispatched)
 
 
 xp = _Dispatcher()  # `xp.where(...)` is that of its arguments' `namespace`

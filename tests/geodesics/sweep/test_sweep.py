@@ -1,7 +1,6 @@
 """Sweeps in this process: what they hold, how they compile, and how they fail."""
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
@@ -120,21 +119,14 @@ def test_a_neighbour_leads_to_a_minimum_that_one_start_misses(softplus_problem):
     np.testing.assert_array_equal(found.objective[~gained], np.array(alone)[~gained])
 
 
-def test_batches_compile_once_and_match_single_solves():
-    traces = []
-
-    def activation(z):
-        traces.append(z.shape)
-        return jnp.tanh(z)
-
+def test_batches_compile_once_and_match_single_solves(compilations):
     def in_batches(**grid):
-        traces.clear()
-        found = geo.sweep(problem, **grid, method=LAYERS, batch_size=2)
-        return found, sum(shape[-1] == 4 for shape in traces)  # others only probe the function
+        compilations.clear()
+        found = geo.sweep(small(), **grid, method=LAYERS, batch_size=3)
+        return found, len(compilations)
 
-    problem = small(activation)
-    assert in_batches(depth=[1, 2])[1] > 0
-    found, count = in_batches(depth=[1.5, 3, 4.5], weight_decay=[0.003, 0.02, 0.05], seed=[5])
+    assert in_batches(depth=[1, 2, 3])[1] > 0
+    found, count = in_batches(depth=[1.5, 3, 4.5, 5], weight_decay=[0.003, 0.05], seed=[5])
     assert count == 0
     for point in found.stack(point=["depth", "weight_decay", "seed"]).objective:
         posed = geo.Problem(
