@@ -1,6 +1,5 @@
 """Estimate what a mesh misses by halving it, and ask for intervals where it misses most."""
 
-import math
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -10,7 +9,7 @@ from geodesics._discrete.passes import Passes, Path, Variables
 from geodesics._discrete.schemes import Scheme
 from geodesics._model.chunks import averaged
 from geodesics._model.problem import Problem
-from solvekit import Mesh, select, when, xp
+from solvekit import Mesh, select, xp
 
 _MOST_COARSENING = 0.75
 _MOST_REFINEMENT = 3.0
@@ -55,7 +54,7 @@ class Remeshing(NamedTuple):
     states_tol: Any  # for their sum
     growth: Any  # the least factor on the number of intervals
     slack: Any  # the old mesh stays unless some interval asks to become at least so many
-    relocate: Any  # whether the nodes are to move even so
+    relocate: Any  # whether adaptive layers are to move
 
 
 def remeshed(mesh: Mesh, errors: MeshErrors, scheme: Scheme, depth: Any, asked: Remeshing) -> Mesh:
@@ -67,12 +66,4 @@ def remeshed(mesh: Mesh, errors: MeshErrors, scheme: Scheme, depth: Any, asked: 
     wanted = xp.clip(wanted, _MOST_COARSENING, _MOST_REFINEMENT)
     wanted = xp.maximum(wanted, depth * mesh.lengths / scheme.longest_step) * mesh.active
     wanted *= xp.maximum(asked.growth * count / xp.sum(wanted), 1)
-    new = mesh.equidistribute(wanted, mesh.capacity)
-    return select(xp.max(wanted) < asked.slack, mesh, when(asked.relocate, _staggered, new))
-
-
-def _staggered(mesh: Mesh) -> Mesh:
-    """With the inner nodes moved by up to half an interval."""
-    position = Mesh.uniform(mesh.count, mesh.capacity, mesh.nodes.dtype).nodes
-    moves = xp.pad(mesh.lengths, (0, 1)) * xp.sin(math.pi * position) / 2
-    return Mesh(mesh.nodes + moves, mesh.count)
+    return select(xp.max(wanted) < asked.slack, mesh, mesh.equidistribute(wanted, mesh.capacity))

@@ -40,7 +40,7 @@ def blank(facts: Facts, best: Review) -> Record:
     remeshing = Remeshing(zero, zero, zero, zero, no)
     return Record(
         phase=none,
-        stage=Stage(none, facts.setting, zero, zero, none, remeshing, no, none, zero, no),
+        stage=Stage(none, facts.setting, zero, zero, none, remeshing, none, zero, no),
         attempt=Attempt(none - 1, facts.setting, none, none),
         tried=Tried(none + 1, no, no, none, zero),
         progress=Progress(zero + np.inf, zero + np.inf, none),
@@ -61,9 +61,9 @@ def after_stage(facts: Facts, record: Record, review: Review) -> Record:
         work=record.work + spent * cost(facts, record, review.intervals),
     )
     return first(
-        (record.phase == Phase.EXPLORE, _explored(facts, record, review)),
-        (record.phase == Phase.SETTLE, _settled(facts, record, review)),
-        otherwise=_polished(facts, record, review),
+        (record.phase == Phase.EXPLORE, lambda: _explored(facts, record, review)),
+        (record.phase == Phase.SETTLE, lambda: _settled(facts, record, review)),
+        otherwise=lambda: _polished(facts, record, review),
     )
 
 
@@ -111,8 +111,8 @@ def _explored(facts: Facts, record: Record, review: Review) -> Record:
     stopped = record.stopping & (arrived | (attempt.number > 0))
     return first(
         (stopped, record._replace(phase=Phase.CERTIFY)),
-        (~arrived | contender | hopeful, _continued(facts, record, review, arrived)),
-        otherwise=_next_attempt(facts, record),
+        (~arrived | contender | hopeful, lambda: _continued(facts, record, review, arrived)),
+        otherwise=lambda: _next_attempt(facts, record),
     )
 
 
@@ -199,10 +199,9 @@ def _settling_stage(
 
 def _settled(facts: Facts, record: Record, review: Review) -> Record:
     old, converged = record.best, review.gradient <= record.stage.target
-    finer = (review.intervals > old.intervals) & (review.score < tuning.FINER_MESH * old.score)
     # Adaptive layers may raise J, and are still the ones that were asked for.
     adapted = converged & (facts.adaptations > 0)
-    record = _compared(record, review, (review.score < tuning.TIE * old.score) | finer | adapted)
+    record = _compared(record, review, (review.score < tuning.TIE * old.score) | adapted)
     record = record._replace(attempt=record.attempt._replace(stage=record.attempt.stage + 1))
     exhausted = record.work >= facts.budget
 
@@ -214,12 +213,10 @@ def _settled(facts: Facts, record: Record, review: Review) -> Record:
     narrowing = facts.sharpens & ~sharp
     excess = xp.nan_to_num(abs(review.objective / review.refined - 1) / allowed)
     growth = xp.clip(excess ** (1 / 3), 1, tuning.MOST_GROWTH)  # kinks lower the order from 4
-    # Kinks ripple J on any one mesh, so a minimum counts only if it survives another.
-    retesting = facts.sharpens & sharp & converged
     adapting = review.misplaced & converged & ~exhausted
     adapting &= record.attempt.stage <= tuning.MOST_ADAPTATIONS
 
-    progress, level = _levelled_off(facts, record, review, converged, retesting)
+    progress, level = _levelled_off(facts, record, review, converged)
     record = record._replace(progress=select(adapting, record.progress, progress))
     # Until the mesh resolves both J and W, settling goes on, into overtime if it must.
     rough = review.weights_error > tuning.WEIGHTS_ERROR * xp.maximum(review.gradient, 1)
@@ -240,27 +237,24 @@ def _settled(facts: Facts, record: Record, review: Review) -> Record:
     mesh = mesh._replace(  # a settling mesh never shrinks: it evens its errors out
         states_tol=xp.minimum(mesh.states_tol, review.states_error),
         growth=growth,
-        slack=select(retesting | (growth > 1), 0.0, mesh.slack),
-        relocate=adapting | retesting,
+        slack=select(growth > 1, 0.0, mesh.slack),
+        relocate=adapting,
     )
-    # A stage that only exploited its mesh is undone.
-    undo = (facts.overtime > 0) & _misjudged(review) & (review.score > record.best.score)
     return first(
         (record.stopping, record._replace(phase=Phase.CERTIFY)),
         (facts.polishes & (full | (ending & ~exhausted)), polishing(facts, record)),
         (full | (ending & ~owing), record._replace(phase=Phase.CERTIFY, reason=reason)),
-        otherwise=onward._replace(stage=onward.stage._replace(remeshing=mesh, undo=undo)),
+        otherwise=onward._replace(stage=onward.stage._replace(remeshing=mesh)),
     )
 
 
 def _levelled_off(
-    facts: Facts, record: Record, review: Review, converged: Scalar, retesting: Scalar
+    facts: Facts, record: Record, review: Review, converged: Scalar
 ) -> tuple[Progress, Scalar]:
     """The progress, and whether further descent has nothing to gain."""
-    thrift = xp.clip(2 * record.work / tuning.BUDGET, 0.05, 1)  # cheap stages may gain less
     gain, patience = first(
         (facts.draft, (tuning.DRAFT_GAIN, 1)),
-        (facts.sharpens, (tuning.KINK_GAIN * thrift, tuning.PATIENCE + ~retesting)),
+        (facts.sharpens, (tuning.KINK_GAIN, tuning.PATIENCE + 1)),
         otherwise=(facts.rounding, tuning.PATIENCE),
     )
     exact = ~facts.draft & ~facts.sharpens  # whether the aim is the minimum of this very stage
@@ -406,9 +400,8 @@ def _ordered(
     most: Scalar = tuning.SHORT_STAGE,
     remeshing: Remeshing | None = None,
 ) -> Record:
-    stage = record.stage._replace(origin=origin, setting=setting, target=target, undo=False)
-    stage = stage._replace(work=work, most=most, remeshing=remeshing or stage.remeshing)
-    return record._replace(stage=stage)
+    stage = record.stage._replace(origin=origin, setting=setting, target=target, work=work)
+    return record._replace(stage=stage._replace(most=most, remeshing=remeshing or stage.remeshing))
 
 
 def _stage_length(record: Record, steady: Scalar) -> Scalar:

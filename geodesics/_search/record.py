@@ -71,8 +71,7 @@ class Stage(NamedTuple):
     target: Scalar  # the gradient that ends it
     work: Scalar  # that it may use
     most: Scalar  # evaluations
-    remeshing: Remeshing  # for a PREVIOUS origin,
-    undo: Scalar  # whose new mesh may get the best path instead
+    remeshing: Remeshing  # for a PREVIOUS origin
     number: Scalar  # of a RANDOM start, or the rank of the path to be PRUNED
     noise: Scalar  # of a RANDOM start,
     lean: Scalar  # and whether it carries only the output neurons

@@ -165,9 +165,7 @@ class Stages(Run):
         best = select(record.improved, path, self.best_path)
 
         def moved(path: Path) -> Path:
-            return starts.next_path(
-                self.problem, level, path, best, findings, setting, record.stage
-            )
+            return starts.next_path(self.problem, level, path, findings, setting, record.stage)
 
         going_on = (record.stage.origin == Origin.PREVIOUS) & (record.phase < Phase.CERTIFY)
         row = record.evaluations, self.record.attempt.number, path.mesh.count, *setting[:2]

@@ -31,7 +31,7 @@ from geodesics._model.problem import Problem
 from geodesics._model.steps import Steps
 from geodesics._search.kernels import Findings
 from geodesics._search.record import Facts, Origin, Scalar, Stage
-from solvekit import Mesh, kernel, namespace, on_host, replace, select, when, with_dtype, xp
+from solvekit import Mesh, kernel, namespace, on_host, replace, when, with_dtype, xp
 
 _ESCAPE = 0.1  # how far to move from a saddle, relative to the weights
 
@@ -101,13 +101,7 @@ def way_down(problem: Problem, smoothing: Scalar, path: Path) -> tuple[Scalar, P
 
 
 def next_path(
-    problem: Problem,
-    level: Level,
-    path: Path,
-    best: Path,
-    findings: Findings | None,
-    old: Setting,
-    stage: Stage,
+    problem: Problem, level: Level, path: Path, found: Findings | None, old: Setting, stage: Stage
 ) -> Path:
     """Where a stage at the `old` setting ended, at the next one's depth and on its mesh."""
     depth, asked = stage.setting.depth, stage.remeshing
@@ -118,12 +112,11 @@ def next_path(
 
         return when(asked.relocate | (depth != old.depth), moved, path)
 
-    assert findings
-    errors, motion = findings
+    assert found
+    errors, motion = found
     if motion:
         path = when(depth != old.depth, lambda path: deepened(path, motion, old.depth, depth), path)
     mesh = remeshed(path.mesh, on_host(errors), level.scheme, depth, asked)
-    path = select(stage.undo, best, path)
     return when(
         xp.any(mesh.nodes != path.mesh.nodes), lambda path: path.onto(mesh, path.degree), path
     )

@@ -51,7 +51,6 @@ LEAST_SHARPENING = 0.3  # in all, whatever J shows, since its change can cross z
 CONTENDER = 1.01  # an attempt this near to the best gets a more accurate stage
 HOPEFUL_STAGES = 3  # and one that beats collapse on its own mesh gets up to so many
 TIE = 1.001  # a later stage of one path is more stationary, so it wins these
-FINER_MESH = 1.03  # even a halved mesh can flatter J by this much, and a finer one knows better
 
 # Meshes. A mesh need not be much more accurate than the optimiser, so these bound its tolerance.
 ROUGH_MESH, ARRIVED_MESH, SETTLED_MESH, COARSEST_MESH = 0.03, 0.003, 0.02, 0.1
