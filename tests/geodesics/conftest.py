@@ -1,13 +1,19 @@
 import signal
+import subprocess
+import sys
+import time
 from itertools import pairwise
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.integrate import solve_ivp
 from scipy.special import eval_sh_legendre, expit, softmax
+from typer.testing import CliRunner
 
 import geodesics as geo
+from geodesics._cli.app import app
 from geodesics_bench.problems import tanh_task
 
 NUMPY_ACTIVATIONS = {  # value and slope
@@ -119,3 +125,31 @@ def as_from_a_terminal():
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     yield
     signal.signal(signal.SIGINT, previous)
+
+
+@pytest.fixture(scope="module")
+def table(tmp_path_factory):
+    path = tmp_path_factory.mktemp("table") / "data.csv"
+    pd.DataFrame(np.hstack(tanh_task(2, 5)), columns=list("abcd")).to_csv(path, index=False)
+    return path
+
+
+@pytest.fixture
+def killed():
+    """Start a command and kill it once a condition holds. Just before, a rival tries the same."""
+
+    def run(command, once):
+        command, deadline = list(map(str, command)), time.monotonic() + 300
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        with subprocess.Popen([sys.executable, "-m", "geodesics", *command], **pipes) as process:
+            try:
+                while not once():
+                    assert process.poll() is None, process.communicate()
+                    assert time.monotonic() < deadline
+                    time.sleep(0.002)
+                process.send_signal(signal.SIGSTOP)
+                return CliRunner().invoke(app, command)
+            finally:
+                process.kill()
+
+    return run

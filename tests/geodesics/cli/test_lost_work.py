@@ -11,7 +11,6 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
 import xarray as xr
 from typer.testing import CliRunner
@@ -20,7 +19,6 @@ import geodesics as geo
 from geodesics._base.files import exclusive, read_arrays
 from geodesics._cli import safe
 from geodesics._cli.app import app
-from geodesics_bench.problems import tanh_task
 
 OPTIONS = (
     "--targets",
@@ -54,13 +52,6 @@ def short_round(run, status, *_):
 _host._round = short_round
 runpy.run_module("geodesics", run_name="__main__")
 """
-
-
-@pytest.fixture(scope="module")
-def table(tmp_path_factory):
-    path = tmp_path_factory.mktemp("table") / "data.csv"
-    pd.DataFrame(np.hstack(tanh_task(2, 5)), columns=list("abcd")).to_csv(path, index=False)
-    return path
 
 
 def invoked(*arguments):

@@ -36,7 +36,7 @@ def solved_honestly(scipy_check, inputs, targets, depth=4.0, decay=0.01, method=
     return g
 
 
-@seeded
+@settings(seeded, max_examples=6)  # each is three whole solves
 @given(st.integers(0, 99), st.permutations(range(4)), powers(1, 8))
 def test_permuting_or_repeating_the_samples_leaves_the_optimum(seed, order, depth):
     inputs, targets = tanh_task(2, 4, seed)

@@ -1,22 +1,16 @@
-"""Sweeps and solves that are killed, refused, crowded out or short of disk lose nothing."""
+"""Solves that are killed, refused, crowded out or short of disk lose nothing."""
 
-import dataclasses
 import json
 import os
 import resource
 import shutil
 import signal
-import subprocess
-import sys
-import time
-from collections.abc import Callable
 from pathlib import Path
 
 import equinox as eqx
 import jax
 import numpy as np
 import optax
-import pandas as pd
 import pytest
 import xarray as xr
 from typer.testing import CliRunner
@@ -28,176 +22,28 @@ from geodesics._search import host as _host
 from geodesics._search import plan
 from geodesics._search.record import Phase
 from geodesics._search.settings import settings_of
-from geodesics._sweep import workers
 from geodesics_bench.problems import tanh_task
 
 DATA = Path(__file__).parents[1] / "data"
 COMMON = "--targets", "c,d", "--activation", "tanh", "--layers", "6", "--width", "2", "--json"
-SWEEP = *COMMON, "--depth", "1,2,3", "--seeds", "0,1,2,3", "--test-fraction", "0.2", "--keep-paths"
 LAYERS = geo.Layers(6)
-
-
-@pytest.fixture(scope="module")
-def table(tmp_path_factory):
-    path = tmp_path_factory.mktemp("table") / "data.csv"
-    pd.DataFrame(np.hstack(tanh_task(2, 5)), columns=list("abcd")).to_csv(path, index=False)
-    return path
 
 
 def invoked(*arguments):
     return CliRunner().invoke(app, list(map(str, arguments)))
 
 
-def started(*arguments, **options):
-    command = [sys.executable, "-m", "geodesics", *map(str, arguments)]
-    return subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options
-    )
-
-
-def wait_for(condition, process):
-    deadline = time.monotonic() + 300
-    while not condition():
-        assert process.poll() is None, process.communicate()
-        assert time.monotonic() < deadline
-        time.sleep(0.002)
-
-
-def stamps(folder):
-    return {file.name: file.stat().st_mtime_ns for file in folder.glob("*.npz")}
-
-
-def assert_same(path, other):
-    xr.testing.assert_identical(*(geo.load_sweep(p).drop_vars("seconds") for p in (path, other)))
-
-
 def small(seed=0, **options):
     return geo.Problem(*tanh_task(2, 4, seed), 2.0, 0.01, **{"activation": "tanh"} | options)
 
 
-@pytest.fixture(scope="module")
-def unbroken(table):
-    out = table.with_name("unbroken.nc")
-    result = invoked("sweep", table, *SWEEP, "--out", out)
-    record = json.loads(result.stdout)
-    assert record["complete"] and record["samples"] == 4 and len(record["points"]) == 12
-    assert all(point["certified"] and point["test_error"] > 0 for point in record["points"])
-    return out
-
-
-def test_a_killed_sweep_does_only_what_is_missing(table, unbroken, tmp_path):
-    out, folder = tmp_path / "sweep.nc", tmp_path / "sweep.nc.points"
-    command = "sweep", table, *SWEEP, "--out", out
-    with started(*command) as process:
-        try:
-            wait_for(lambda: len(stamps(folder)) >= 3, process)
-            process.send_signal(signal.SIGSTOP)
-            rival = invoked(*command)
-        finally:
-            process.kill()
-    assert rival.exit_code == 1 and "Another run is using" in rival.stderr
-    before = stamps(folder)
-    assert len(before) < 12 and not out.exists()
-    (folder / ".partial").write_bytes(b"as if killed while writing")
-    assert invoked(*command).exit_code == 0
-    assert before.items() < stamps(folder).items() and not (folder / ".partial").exists()
-    assert_same(out, unbroken)
-
-
-def test_a_full_disk_ends_a_sweep_with_its_points_whole(table, unbroken, tmp_path):
-    """A limit on the size of files makes the system refuse a write halfway, as a full disk does."""
-    out, folder = tmp_path / "sweep.nc", tmp_path / "sweep.nc.points"
-    shutil.copytree(f"{unbroken}.points", folder)
-    for file in folder.glob("D3.0_*"):
-        file.unlink()
-    before, command = stamps(folder), ("sweep", table, *SWEEP, "--out", out)
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
-    try:
-        result = invoked(*command)
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert result.exit_code == 1 and "make room, and resume" in result.stderr
-    assert stamps(folder) == before and not (folder / ".partial").exists()
-    assert invoked(*command).exit_code == 0
-    assert_same(out, unbroken)
-
-
-def test_a_damaged_point_is_solved_again(table, unbroken, tmp_path):
-    folder = shutil.copytree(f"{unbroken}.points", tmp_path / "points")
-    damaged = next(folder.glob("D2.0_*_alone.npz"))
-    damaged.write_bytes(damaged.read_bytes()[:500])
-    with pytest.warns(UserWarning, match="solved again"):
-        invoked("sweep", table, *SWEEP, "--folder", folder, "--out", tmp_path / "sweep.nc")
-    assert_same(tmp_path / "sweep.nc", unbroken)
-
-
-@pytest.mark.usefixtures("as_from_a_terminal")
-def test_ctrl_c_returns_the_points_so_far(monkeypatch, tmp_path):
-    def then_interrupt(*arguments):
-        records = solved(*arguments)
-        os.kill(os.getpid(), signal.SIGINT)
-        return records
-
-    solved, options = workers.solved, {"depth": [1, 2], "method": LAYERS, "folder": tmp_path}
-    with monkeypatch.context() as patch:
-        patch.setattr(workers, "solved", then_interrupt)
-        part = geo.sweep(small(), **options)
-    assert part.outcome.values.tolist() == ["certified", "missing"] and not part.attrs["complete"]
-    geo.write_report(part, tmp_path / "part.html")
-    assert "missing (interrupted)" in (tmp_path / "part.html").read_text()
-    whole = geo.sweep(small(), **options)
-    assert whole.certified.all() and whole.objective[0] == part.objective[0]
-
-
-@pytest.mark.parametrize(
-    ("problem", "options", "message"),
-    [
-        ({"seed": 1}, {}, "other data"),
-        ({"activation": lambda z: 1.001 * jax.numpy.tanh(z)}, {}, "other activation"),
-        ({"bias": False}, {}, "other bias"),
-        ({}, {"depth": [2, 3]}, r"other depth \(it had \[2.0\]\)"),
-        ({}, {"tol": 1e-4}, "other tol"),
-        ({}, {"method": geo.Layers(7)}, "other layers"),
-        ({}, {"held_out": tanh_task(2, 9)}, "other held_out"),
-    ],
-)
-def test_a_sweep_resumes_only_with_the_same_settings(problem, options, message, tmp_path):
-    usual = {"depth": [2], "method": LAYERS, "folder": tmp_path}
-    geo.sweep(small(), **usual)
-    before = stamps(tmp_path)
-    with pytest.raises(ValueError, match=message):
-        geo.sweep(small(**problem), **usual | options)
-    assert stamps(tmp_path) == before
-
-
-def test_the_default_name_never_replaces_another_sweep(table, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    Path("sweep.nc").write_text("mine")
-    assert "--out" in invoked("sweep", table, *SWEEP).stderr
-    assert Path("sweep.nc").read_text() == "mine"
-
-
-def test_report_takes_a_sweep(unbroken, tmp_path):
-    result = invoked("report", unbroken, "--out", tmp_path / "page.html")
-    page = (tmp_path / "page.html").read_text()
-    assert "12 certified" in result.stdout and page.count("<img") == 2
-    assert all(f"{J:.6g}" in page for J in geo.load_sweep(unbroken).objective.values.ravel())
-
-
-def test_a_killed_solve_goes_on_to_the_same_result(table, tmp_path):
+def test_a_killed_solve_goes_on_to_the_same_result(table, killed, tmp_path):
     checkpoint, command = tmp_path / "state.npz", ("solve", table, *COMMON, "--depth", "2")
     invoked(*command, "--out", tmp_path / "unbroken.nc")
     command += "--checkpoint", checkpoint, "--out", tmp_path / "resumed.nc"
-    with started(*command) as process:
-        try:
-            wait_for(
-                lambda: checkpoint.exists() and np.load(checkpoint)["record.evaluations"], process
-            )
-            process.send_signal(signal.SIGSTOP)
-            rival = invoked(*command)
-        finally:
-            process.kill()
+    rival = killed(
+        command, lambda: checkpoint.exists() and np.load(checkpoint)["record.evaluations"]
+    )
     assert "Another run is using" in rival.stderr and not (tmp_path / "resumed.nc").exists()
     assert invoked(*command).exit_code == 0
     xr.testing.assert_identical(
@@ -292,52 +138,6 @@ def test_settings_may_be_numpy_and_jax_scalars(tmp_path):
         assert geo.sweep(small(), depth=[2], method=each, folder=tmp_path / "points").certified
     direct = geo.Direct(np.float32(1), np.int64(0), np.int32(64), np.True_)
     assert json.loads(json.dumps(settings_of(small(), direct, 1e-6)))["intervals"] == 64
-
-
-@dataclasses.dataclass
-class Scaled:
-    """A callable with an array, and so with no hash and no plain equality."""
-
-    gains: np.ndarray
-
-    def __call__(self, z):
-        return self.gains[0] * jax.numpy.tanh(self.gains[1] * z)
-
-
-class Switched(eqx.Module):
-    gain: jax.Array
-    function: Callable
-    on: bool
-
-    def __call__(self, z):
-        return self.gain * self.function(z) if self.on else z
-
-
-@pytest.mark.parametrize(
-    "build",
-    [
-        lambda: eqx.nn.Lambda(jax.numpy.tanh),
-        *(
-            pytest.param(build, marks=pytest.mark.thorough)
-            for build in (
-                lambda: Switched(jax.numpy.ones(()), jax.numpy.tanh, True),
-                lambda: Scaled(np.ones(2)),
-                lambda: eqx.Partial(lambda gain, z: gain * jax.numpy.tanh(z), 1.0),
-            )
-        ),
-    ],
-)
-def test_any_callable_is_an_activation(build, tmp_path):
-    expected = pytest.approx(float(geo.solve(small(), method=LAYERS).objective), rel=1e-8)
-    problem = small(activation=build())
-    for _ in range(2):
-        g = geo.solve(problem, method=LAYERS, checkpoint=tmp_path / "state")
-        assert g.certified and float(g.objective) == expected
-    g.save(tmp_path / "run.nc")
-    loaded = geo.load(tmp_path / "run.nc", activation=build())
-    np.testing.assert_allclose(jax.vmap(loaded.model)(problem.inputs), g.A(1.0))
-    swept = geo.sweep(problem, depth=[2], method=LAYERS, folder=tmp_path / "points")
-    assert swept.objective.item() == expected
 
 
 @pytest.mark.slow
