@@ -28,10 +28,11 @@ def _constants(problem: "Problem", layers: int) -> tuple[np.ndarray, np.ndarray,
 
 def in_jax(problem: "Problem", start: Matrices, steps: int) -> Trainer:
     X, Y, h, decay = _constants(problem, len(start))
+    precision = None if jax.default_backend() == "cpu" else "highest"  # or a GPU would use TF32
 
     def layer(A: Array, weights: tuple[Array, Array]) -> tuple[Array, None]:
         V, b = weights
-        return (1 - h) * A + h * (V @ jax.nn.relu(A) + b), None
+        return (1 - h) * A + h * (jnp.matmul(V, jax.nn.relu(A), precision=precision) + b), None
 
     def objective(weights: tuple[Array, Array]) -> Array:
         error = jax.lax.scan(layer, jnp.asarray(X), weights)[0][: len(Y)] - Y

@@ -24,7 +24,7 @@ def scikit_objective(
     classes, codes = np.unique(labels, return_inverse=True)
     penalty = PENALTY / 2 if len(classes) == 2 else PENALTY
     model = LogisticRegression(solver=solver, tol=tol, max_iter=10_000)
-    model.set_params(C=1 / (penalty * len(labels)))
+    model.set_params(alpha=penalty * len(labels))
     logits = model.fit(scaled, codes).decision_function(scaled)
     logs = log_softmax(np.c_[0 * logits, logits] if logits.ndim == 1 else logits, axis=1)
     return float(-logs[range(len(codes)), codes].mean() + penalty / 2 * np.sum(model.coef_**2))

@@ -12,6 +12,7 @@ from pathlib import Path
 import psutil
 
 import geodesics as geo
+from geodesics._base.progress import tracked
 from geodesics_bench.harness import Row
 from geodesics_bench.problems import tanh_task
 from geodesics_bench.races.timing import spread
@@ -86,7 +87,7 @@ def first_calls(repeats: int = 3) -> list[Row]:
 def shapes(count: int = 100) -> list[Row]:
     """What the process holds as it solves problems of ever more samples."""
     process, rows, start = psutil.Process(), [], time.perf_counter()
-    for solved in range(1, count + 1):
+    for solved in tracked(range(1, count + 1), "shapes"):
         problem = geo.Problem(*tanh_task(2, 3 + solved), 2.0, 0.1, activation=geo.Softplus(4))
         if not (geodesic := geo.solve(problem, method=geo.Direct(restarts=0))).certified:
             raise RuntimeError(f"{problem.samples} samples ended {geodesic.outcome}.")

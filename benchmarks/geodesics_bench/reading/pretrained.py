@@ -76,7 +76,7 @@ def _one_scale_error(layer: np.ndarray, labels: np.ndarray, test: np.ndarray) ->
     """Of the same probe if nothing is clipped or shrunk, by scikit-learn."""
     scaled = layer.astype(float) - layer[~test].mean(axis=0)
     scaled /= np.sqrt(np.mean(scaled[~test] ** 2))
-    model = LogisticRegression(C=1 / (PENALTY * np.sum(~test)), solver="newton-cg", tol=1e-5)
+    model = LogisticRegression(alpha=PENALTY * np.sum(~test), solver="newton-cg", tol=1e-5)
     return float(1 - model.fit(scaled[~test], labels[~test]).score(scaled[test], labels[test]))
 
 
