@@ -1,6 +1,5 @@
 """Explore a large problem on a smaller one, and settle what that finds."""
 
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -131,8 +130,11 @@ class Drafted(Run):
         share = tuning.DRAFT_SHARE if rest > 4 * _RECOVERY else 1
         return Drafted(self.draft.budgeted(share * whole.facts.budget), whole)
 
-    def rehearsals(self) -> tuple[Callable, ...]:
-        return _REHEARSALS
+    def rehearse_moves(self) -> None:
+        self.draft.rehearse_moves()
+
+    def rehearse_end(self) -> None:
+        self.adopted().rehearse_end()
 
     def continued(self, earlier: Geodesic) -> Run:
         return self.whole.continued(earlier)
@@ -146,7 +148,6 @@ class Drafted(Run):
         return self.whole.resumed(snapshot)
 
 
-_REHEARSALS = lambda run: run.draft.rehearse_moves(), lambda run: run.adopted().rehearse_end()
 _reduced = kernel(reduced, for_data)
 
 

@@ -2,7 +2,6 @@
 
 import abc
 import dataclasses
-from collections.abc import Callable
 from typing import Any, NamedTuple, Self, dataclass_transform
 
 import equinox as eqx
@@ -105,9 +104,11 @@ class Run(abc.ABC):
         """Told how much more work there is time for."""
         return self
 
-    def rehearsals(self) -> tuple[Callable[[Any], object], ...]:
-        """Each calls kernels that a run needs later on a worthless path, to get them compiled."""
-        return ()
+    def rehearse_moves(self) -> None:  # noqa: B027
+        """Call the kernels that follow a stage on a worthless path, so that they get compiled."""
+
+    def rehearse_end(self) -> None:  # noqa: B027
+        """The same for those of the last phases."""
 
     def continued(self, earlier: Geodesic, /) -> Self:
         """A new run from `earlier`, told that it is an unfinished result of the same problem."""

@@ -1,6 +1,5 @@
 """What the host adds to the stages: pauses, a mesh that can grow, deadlines and resumption."""
 
-from collections.abc import Callable
 from typing import Self
 
 import numpy as np
@@ -103,9 +102,6 @@ class Minimisation(Stages):
 
     def budgeted(self, budget: float) -> Self:
         return replace(self, facts=self.facts._replace(budget=self.problem.dtype.type(budget)))
-
-    def rehearsals(self) -> tuple[Callable, ...]:
-        return Minimisation.rehearse_moves, Minimisation.rehearse_end
 
     @quietly
     def rehearse_moves(self) -> None:

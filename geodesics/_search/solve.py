@@ -119,7 +119,8 @@ def host_solve(
         run = kept.resumed(run) if kept else run
         pace = Pace(problem, deadline, display)
         cheap = pace.checking(*run.status().size) < NEGLIGIBLE_WORK and not problem.shards
-        with rehearsing(run, *(run.rehearsals() if cheap else ())):
+        rehearsals = (type(run).rehearse_moves, type(run).rehearse_end) if cheap else ()
+        with rehearsing(run, *rehearsals):
             return drive(run, tol, pace, refine, kept, keep, watch)
 
 
