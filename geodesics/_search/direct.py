@@ -81,7 +81,7 @@ class Direct(Minimiser):
         intervals: the mesh's capacity. By default it suits the depth, and grows if need be; where
             the depth is traced it is 64, which serves depths up to about 40.
         sharpen: whether to end by narrowing ReLU's rounded kink, which lowers J. If not, all the
-            effort goes to one smooth problem, for which the path ends nearer to stationary.
+            effort goes to one smooth problem, which is easier to make stationary.
     """
 
     effort: float = eqx.field(static=True, default=1.0, converter=float)

@@ -438,6 +438,7 @@ def _progressed(record: Record, objective: Scalar, gradient: Scalar, gain: Scala
 
 def _why(facts: Facts, record: Record, otherwise: Reason) -> Scalar:
     """Precision, if rounding in A(1) is enough to explain the smallest gradient reached."""
-    floor = 30 * facts.rounding * facts.amplification
+    margin = select(otherwise == Reason.STALLED, 30, 3)  # one that was cut short may go lower
+    floor = margin * facts.rounding * facts.amplification
     at_floor = xp.maximum(record.progress.gradient, record.goal) < floor
     return select(at_floor, Reason.PRECISION, otherwise)

@@ -4,19 +4,22 @@ Each is written for speed and uses nothing of ours. Samples are columns.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 
 if TYPE_CHECKING:
     from geodesics import Problem
 
 Matrices = Float[np.ndarray, "layers w columns"]
 Trainer = Callable[[float], Matrices]  # from the rate to the trained W/D
+
+_BLOCK = 25  # steps in one call. On one core, jax 0.12 holds megabytes for each until it returns.
 
 
 def _constants(problem: "Problem", layers: int) -> tuple[np.ndarray, np.ndarray, float, float]:
@@ -38,19 +41,26 @@ def in_jax(problem: "Problem", start: Matrices, steps: int) -> Trainer:
         error = jax.lax.scan(layer, jnp.asarray(X), weights)[0][: len(Y)] - Y
         return jnp.sum(error**2) / Y.shape[1] + decay * sum(jnp.sum(x**2) for x in weights)
 
-    @jax.jit
-    def train(rate: Array, weights: tuple[Array, Array]) -> Array:
+    def adam(rate: ArrayLike) -> optax.GradientTransformation:
         cosine = optax.cosine_decay_schedule(1.0, steps)
-        adam = optax.adam(lambda step: (rate * cosine(step)).astype(start.dtype))
+        return optax.adam(lambda step: (rate * cosine(step)).astype(start.dtype))
 
+    @partial(jax.jit, donate_argnums=2)
+    def advanced(rate: Array, count: Array, state: tuple) -> tuple:
         def update(_: int, state: tuple) -> tuple:
-            change, moments = adam.update(jax.grad(objective)(state[0]), state[1])
+            change, moments = adam(rate).update(jax.grad(objective)(state[0]), state[1])
             return optax.apply_updates(state[0], change), moments
 
-        weights, _ = jax.lax.fori_loop(0, steps, update, (weights, adam.init(weights)))
-        return jnp.concatenate(weights, axis=-1)
+        return jax.lax.fori_loop(0, count, update, state)
 
-    return lambda rate: np.asarray(train(rate, (start[..., :-1], start[..., -1:])))
+    def train(rate: float) -> Matrices:
+        weights = jnp.array(start[..., :-1]), jnp.array(start[..., -1:])
+        state = weights, adam(rate).init(weights)
+        for done in range(0, steps, _BLOCK):
+            state = jax.block_until_ready(advanced(rate, min(_BLOCK, steps - done), state))
+        return np.concatenate(state[0], axis=-1)
+
+    return train
 
 
 def in_torch(problem: "Problem", start: Matrices, steps: int) -> Trainer:

@@ -282,14 +282,15 @@ def test_pruning_drops_the_direction_that_is_worth_least(finite):
 
 
 @pytest.mark.thorough
-def test_keeping_the_rounded_kink_gives_a_more_stationary_path():
+def test_keeping_the_rounded_kink_costs_a_little_of_j():
     problem = geo.Problem(*teacher(10, 2).single_precision()[:2], 8.0, 0.005)
     sharp, rounded = (
         geo.solve(problem, method=geo.Layers(12, epochs=6000, restarts=0, sharpen=sharpen))
         for sharpen in (True, False)
     )
     assert rounded.certificate.smoothing > 3 * sharp.certificate.smoothing
-    assert rounded.certificate.stationarity < sharp.certificate.stationarity / 3
+    assert sharp.objective < rounded.objective < 1.03 * sharp.objective
+    assert rounded.certificate.shifted_stationarity < 0.01
     assert float(rounded.objective) == pytest.approx(
         float(objective_of(rounded.model, problem)), rel=1e-4
     )
