@@ -43,7 +43,7 @@ def in_jax(problem: "Problem", start: Matrices, steps: int) -> Trainer:
 
     def adam(rate: ArrayLike) -> optax.GradientTransformation:
         cosine = optax.cosine_decay_schedule(1.0, steps)
-        return optax.adam(lambda step: (rate * cosine(step)).astype(start.dtype))
+        return optax.adam(lambda step: jnp.asarray(rate * cosine(step), start.dtype))
 
     @partial(jax.jit, donate_argnums=2)
     def advanced(rate: Array, count: Array, state: tuple) -> tuple:
